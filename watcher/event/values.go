@@ -1,0 +1,70 @@
+package event
+
+// Reason says what is wrong with a volume.
+type Reason string
+
+// The reasons. Slow, ReadOnly and AccessDenied are never repaired.
+const (
+	Disconnected Reason = "Disconnected" // the daemon or connection behind the mount is gone
+	Stale        Reason = "Stale"        // the server no longer knows the mount's root
+	Unreachable  Reason = "Unreachable"  // the client gave up on its server
+	Unresponsive Reason = "Unresponsive" // a probe has no answer
+	Slow         Reason = "Slow"         // probes are answered late
+	NotMounted   Reason = "NotMounted"   // a mount that is still needed has vanished
+	ReadOnly     Reason = "ReadOnly"     // the filesystem was writable and is not now
+	IOError      Reason = "IOError"      // a probe failed with EIO
+	AccessDenied Reason = "AccessDenied" // probes were allowed before and are not now
+	StaleBind    Reason = "StaleBind"    // the volume is well; a bind or container holds the old mount
+)
+
+// Action says what ended an outage.
+type Action string
+
+// The actions.
+const (
+	ActionNone       Action = "none"       // it came back by itself
+	ActionContainers Action = "containers" // the host's mount was carried into binds and containers
+	ActionRemount    Action = "remount"    // it was mounted again through its driver
+	ActionFailover   Action = "failover"   // it was mounted from another server
+)
+
+// Cause says why something was, or was not, done.
+type Cause string
+
+// Why a client was evicted.
+const (
+	SocketChanged     Cause = "SocketChanged"
+	ConnectionLost    Cause = "ConnectionLost"
+	HealthCheckFailed Cause = "HealthCheckFailed"
+)
+
+// Why a repair is skipped or has stalled.
+const (
+	ReportOnly        Cause = "ReportOnly"
+	Paused            Cause = "Paused"
+	NamespaceExcluded Cause = "NamespaceExcluded"
+	OtherHealer       Cause = "OtherHealer"
+	NotRepairable     Cause = "NotRepairable"
+	BlockBacked       Cause = "BlockBacked"
+	PodTerminating    Cause = "PodTerminating"
+	NoRequest         Cause = "NoRequest"
+	StateUnusable     Cause = "StateUnusable"
+	LeftToDriver      Cause = "LeftToDriver"
+	HangGrace         Cause = "HangGrace"
+	DaemonHung        Cause = "DaemonHung"
+	ServerDown        Cause = "ServerDown"
+	LocalTunnel       Cause = "LocalTunnel"
+	PendingWrites     Cause = "PendingWrites"
+	AttemptsFail      Cause = "AttemptsFail"
+)
+
+// Why a pod cannot be mended in place.
+const (
+	ContainersHidden Cause = "ContainersHidden"
+	KernelTooOld     Cause = "KernelTooOld"
+	Sandboxed        Cause = "Sandboxed"
+	IDMapped         Cause = "IDMapped"
+	SubPathRefused   Cause = "SubPathRefused"
+	NestedMountLost  Cause = "NestedMountLost"
+	AmbiguousMount   Cause = "AmbiguousMount"
+)

@@ -1,0 +1,134 @@
+package event
+
+// Volume is the subject of a volume event.
+type Volume struct {
+	Driver string `json:"driver"`
+	Handle string `json:"volume"`
+	// Pods holds the UIDs of the pods that the event is about.
+	Pods   []string `json:"pods"`
+	Reason Reason   `json:"reason"`
+	// Outage is the same on every event of one outage, and on no other.
+	Outage string `json:"outage"`
+	// Server is the address of a network filesystem's server.
+	Server string `json:"server,omitempty"`
+
+	// These are set only where the API server is known. Names read "namespace/name".
+	Namespaces []string `json:"namespaces,omitempty"`
+	PodNames   []string `json:"podNames,omitempty"`
+	Claims     []string `json:"claims,omitempty"`
+}
+
+// Subject returns the volume that an event is about.
+func (v Volume) Subject() Volume { return v }
+
+// OfVolume is an event about a volume.
+type OfVolume interface {
+	Event
+	Subject() Volume
+}
+
+// VolumeUnhealthy opens an outage. It comes once, however many pods share the volume.
+type VolumeUnhealthy struct {
+	Volume
+	Error string `json:"error"`
+}
+
+// VolumeRecovered closes an outage: the volume works on the host and in each container found.
+type VolumeRecovered struct {
+	Volume
+	Downtime Duration `json:"downtime"`
+	Action   Action   `json:"action"`
+	// Containers counts those in which the volume was verified.
+	Containers int `json:"containers"`
+	// OpenFiles and WorkingDirs count what stays on the old mount in those containers.
+	OpenFiles   int `json:"openFiles"`
+	WorkingDirs int `json:"workingDirs"`
+}
+
+// VolumeRemoved closes an outage whose volume left the node without recovering.
+type VolumeRemoved struct {
+	Volume
+	Downtime Duration `json:"downtime"`
+}
+
+// RepairSkipped says why an unhealthy volume is left alone. It comes once for each cause in an outage.
+type RepairSkipped struct {
+	Volume
+	Cause  Cause  `json:"cause"`
+	Detail string `json:"detail"`
+}
+
+// RemountFailed says that an attempt failed, and when the next one starts.
+type RemountFailed struct {
+	Volume
+	Attempt int      `json:"attempt"`
+	RetryIn Duration `json:"retryIn"`
+	Error   string   `json:"error"`
+}
+
+// VolumeFailedOver says that the volume is now mounted from another server.
+type VolumeFailedOver struct {
+	Volume
+	// Alternative counts from 1 in the configuration's order. 0 is the original.
+	Alternative int    `json:"alternative"`
+	Address     string `json:"address,omitempty"`
+}
+
+// PodRestartNeeded says that the one pod in Pods cannot be mended in place.
+type PodRestartNeeded struct {
+	Volume
+	Cause  Cause  `json:"cause"`
+	Detail string `json:"detail"`
+}
+
+// RecoveryStalled says, once, that an outage has outlasted the limit. Retries go on.
+type RecoveryStalled struct {
+	Volume
+	Downtime Duration `json:"downtime"`
+	Cause    Cause    `json:"cause"`
+	Detail   string   `json:"detail"`
+}
+
+// FilesLeftBehind says that files were written to the node's disk at Path while
+// nothing was mounted there. They are kept, hidden under the mount.
+type FilesLeftBehind struct {
+	Volume
+	Path  string `json:"path"`
+	Files int    `json:"files"`
+}
+
+// PodEvicted says that the one pod in Pods was evicted, as the last resort.
+type PodEvicted struct {
+	Volume
+	Cause Cause `json:"cause"`
+}
+
+// Summary implements Event.
+func (VolumeUnhealthy) Summary() string { return "Volume is unhealthy" }
+
+// Summary implements Event.
+func (VolumeRecovered) Summary() string { return "Volume works again" }
+
+// Summary implements Event.
+func (VolumeRemoved) Summary() string { return "Unhealthy volume left the node" }
+
+// Summary implements Event.
+func (RepairSkipped) Summary() string { return "Volume is not being repaired" }
+
+// Summary implements Event.
+func (RemountFailed) Summary() string { return "Repair failed and will be retried" }
+
+// Summary implements Event.
+func (VolumeFailedOver) Summary() string { return "Volume is mounted from another server" }
+
+// Summary implements Event.
+func (PodRestartNeeded) Summary() string { return "Pod cannot be mended in place; restart it" }
+
+// Summary implements Event.
+func (RecoveryStalled) Summary() string { return "Volume has not recovered in time" }
+
+// Summary implements Event.
+func (FilesLeftBehind) Summary() string { return "Files lie on the node's disk under a mount point" }
+
+// Summary implements Event.
+func (PodEvicted) Summary() string { return "Pod evicted" }
