@@ -1,0 +1,3 @@
+package watcher
+
+func directorySources([]string) []source { return nil }

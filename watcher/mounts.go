@@ -1,0 +1,3 @@
+package watcher
+
+func mountSources() []source { return nil }
