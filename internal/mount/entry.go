@@ -1,0 +1,99 @@
+package mount
+
+import (
+	"path"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Entry is one line of a mount table.
+type Entry struct {
+	ID, Parent int
+	Device     uint64
+	// Root is the directory of the filesystem that is mounted; see Subtree.
+	Root string
+	Path string
+	// Options belong to this mount, SuperOptions to its filesystem.
+	Options      string
+	Shared       bool
+	Slave        bool
+	Type         string
+	Source       string
+	SuperOptions string
+}
+
+// deletedSuffix ends the root of a bind whose directory the kernel has dropped,
+// which it does on the first lookup after a FUSE daemon dies.
+const deletedSuffix = "//deleted"
+
+// IsFUSE reports whether a process serves the filesystem through /dev/fuse.
+func (e Entry) IsFUSE() bool { return e.Type == "fuse" || strings.HasPrefix(e.Type, "fuse.") }
+
+// IsNFS reports whether the kernel's NFS client serves the filesystem.
+func (e Entry) IsNFS() bool { return e.Type == "nfs" || e.Type == "nfs4" }
+
+// BlockBacked reports whether the filesystem lies on a disk of this node. Btrfs
+// and ZFS do, although they show an anonymous device number.
+func (e Entry) BlockBacked() bool {
+	return unix.Major(e.Device) != 0 || e.Type == "btrfs" || e.Type == "zfs" || e.Type == "bcachefs"
+}
+
+// Subtree returns the mounted directory's path within its filesystem. NFS
+// always shows "/" as the root, and puts that path in the source instead.
+func (e Entry) Subtree() string {
+	if _, export, ok := strings.Cut(e.Source, ":/"); ok && e.IsNFS() {
+		return path.Clean("/" + export)
+	}
+	return strings.TrimSuffix(e.Root, deletedSuffix)
+}
+
+// Unlinked reports whether the mounted directory or file has lost its name.
+// The kernel refuses to attach a clone of such a mount.
+func (e Entry) Unlinked() bool { return strings.HasSuffix(e.Root, deletedSuffix) }
+
+// ReadOnly reports whether the filesystem itself refuses writes, whatever this
+// mount allows. After an error, ext4 shows "ro" up to Linux 6.11 and
+// "emergency_ro" from 6.15.
+func (e Entry) ReadOnly() bool {
+	return HasOption(e.SuperOptions, "ro") || HasOption(e.SuperOptions, "emergency_ro")
+}
+
+// HasOption reports whether a comma-separated list holds the named option.
+func HasOption(options, name string) bool {
+	_, ok := Option(options, name)
+	return ok
+}
+
+// Option returns the value of the named option. A comma between double quotes,
+// as in an SELinux context, separates nothing.
+func Option(options, name string) (value string, ok bool) {
+	for _, option := range SplitOptions(options) {
+		if key, value, _ := strings.Cut(option, "="); key == name {
+			return value, true
+		}
+	}
+	return "", false
+}
+
+// SplitOptions cuts a list of mount options at its unquoted commas.
+func SplitOptions(options string) []string {
+	quoted := false
+	return strings.FieldsFunc(options, func(r rune) bool {
+		quoted = quoted != (r == '"')
+		return r == ',' && !quoted
+	})
+}
+
+// Below returns the path of target relative to dir, "." for dir itself, and
+// false if it lies elsewhere. Both must be clean and absolute.
+func Below(dir, target string) (string, bool) {
+	if target == dir {
+		return ".", true
+	}
+	rest, ok := strings.CutPrefix(target, strings.TrimSuffix(dir, "/"))
+	if !ok {
+		return "", false
+	}
+	return strings.CutPrefix(rest, "/")
+}

@@ -1,0 +1,182 @@
+package proc
+
+import (
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"time"
+)
+
+// Container is a mount namespace whose processes belong to a pod.
+type Container struct {
+	// ID is not shared with any container before or after it.
+	ID        string
+	Namespace uint64
+	// PIDs is in rising order.
+	PIDs []int
+	// Starting is true while the runtime is still making the mounts.
+	Starting bool
+}
+
+// Pod is what /proc shows of one pod.
+type Pod struct {
+	Containers []Container
+	// Sandboxed is true under gVisor or Kata, whose applications do not use the node's mounts.
+	Sandboxed bool
+}
+
+// Pods is an index of processes by pod. The zero value is empty and ready.
+type Pods struct {
+	sweeping sync.Mutex // guards census and swept
+	census   Census
+	swept    time.Time
+
+	mu        sync.Mutex
+	processes map[int]process
+	byPod     map[string]map[int]struct{}
+}
+
+type process struct {
+	pod, cgroup string
+	namespace   uint64
+	execed      bool
+	sandbox     bool
+}
+
+// Refresh reads the processes that are new, and returns the UIDs of the pods
+// whose containers changed. Callers that wait together share one sweep.
+func (p *Pods) Refresh() (changed []string, err error) {
+	asked := time.Now()
+	p.sweeping.Lock()
+	defer p.sweeping.Unlock()
+	if p.swept.After(asked) {
+		return nil, nil
+	}
+	p.swept = time.Now()
+	pods := map[string]struct{}{}
+	ended, err := p.census.Sweep(func(pid int) bool {
+		found := readProcess(pid)
+		p.set(pid, found, pods)
+		return found.pod != "" && found.execed
+	})
+	for _, pid := range ended {
+		p.set(pid, process{}, pods)
+	}
+	return slices.Collect(maps.Keys(pods)), err
+}
+
+// Doubt makes the next Refresh read again each process whose namespace has
+// changed: one that became a container late, or whose PID was reused.
+func (p *Pods) Doubt() {
+	p.sweeping.Lock()
+	defer p.sweeping.Unlock()
+	// Only a sweep writes to the map, so holding its lock is enough to read.
+	for pid, known := range p.processes {
+		if MountNamespace(pid) != known.namespace || (known.pod != "" && !known.execed) {
+			p.census.Forget(pid)
+		}
+	}
+}
+
+func readProcess(pid int) process {
+	found := process{namespace: MountNamespace(pid)}
+	if found.pod, found.cgroup = podOf(read(pid, "cgroup")); found.pod == "" {
+		return found
+	}
+	// Read in this order, a process that has execed is in its final namespace.
+	found.execed = hasExeced(read(pid, "stat"))
+	found.namespace = MountNamespace(pid)
+	exe, _ := os.Readlink(Path(pid, "exe"))
+	name := filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
+	found.sandbox = name == "runsc" || name == "virtiofsd" || strings.HasPrefix(name, "containerd-shim-kata")
+	return found
+}
+
+// set records a process, or with a zero value its end, and adds the pods that
+// gained or lost a container to changed.
+func (p *Pods) set(pid int, now process, changed map[string]struct{}) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.processes == nil {
+		p.processes, p.byPod = map[int]process{}, map[string]map[int]struct{}{}
+	}
+	was := p.processes[pid]
+	if was == now {
+		return
+	}
+	delete(p.processes, pid)
+	if delete(p.byPod[was.pod], pid); len(p.byPod[was.pod]) == 0 {
+		delete(p.byPod, was.pod)
+	}
+	for _, each := range []process{was, now} {
+		if each.pod != "" && !p.hasTwin(each) {
+			changed[each.pod] = struct{}{}
+		}
+	}
+	if now == (process{}) {
+		return
+	}
+	p.processes[pid] = now
+	if now.pod != "" {
+		if p.byPod[now.pod] == nil {
+			p.byPod[now.pod] = map[int]struct{}{}
+		}
+		p.byPod[now.pod][pid] = struct{}{}
+	}
+}
+
+// hasTwin reports whether the index has a process that stands for the same running container.
+func (p *Pods) hasTwin(of process) bool {
+	for pid := range p.byPod[of.pod] {
+		if other := p.processes[pid]; other.namespace == of.namespace && other.execed {
+			return true
+		}
+	}
+	return false
+}
+
+// Get returns the pod's containers that the last Refresh found and that still run.
+func (p *Pods) Get(uid string) Pod {
+	p.mu.Lock()
+	members := make(map[int]process, len(p.byPod[uid]))
+	for pid := range p.byPod[uid] {
+		members[pid] = p.processes[pid]
+	}
+	// A pod's helper processes may live in the node's namespace, or in ours.
+	outside := []uint64{0, p.processes[1].namespace, p.processes[os.Getpid()].namespace}
+	p.mu.Unlock()
+
+	var pod Pod
+	for _, pid := range slices.Sorted(maps.Keys(members)) {
+		member := members[pid]
+		pod.Sandboxed = pod.Sandboxed || member.sandbox
+		if slices.Contains(outside, member.namespace) || MountNamespace(pid) != member.namespace {
+			continue
+		}
+		i := slices.IndexFunc(pod.Containers, func(c Container) bool { return c.Namespace == member.namespace })
+		if i < 0 {
+			i = len(pod.Containers)
+			id := uid + "/" + member.cgroup + "/" + strconv.FormatUint(member.namespace, 10)
+			pod.Containers = append(pod.Containers, Container{ID: id, Namespace: member.namespace, Starting: true})
+		}
+		c := &pod.Containers[i]
+		c.PIDs = append(c.PIDs, pid)
+		c.Starting = c.Starting && !member.execed && !hasExeced(read(pid, "stat"))
+	}
+	return pod
+}
+
+// InPod reports whether pid is, at this moment, a process of the pod.
+func InPod(pid int, uid string) bool {
+	found, _ := podOf(read(pid, "cgroup"))
+	return found == uid
+}
+
+// SharesUserNamespace reports whether pid is in this process's user namespace.
+func SharesUserNamespace(pid int) bool {
+	return namespace(pid, "user") == namespace(os.Getpid(), "user")
+}

@@ -1,0 +1,111 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// Path returns the path of a file in a process's directory.
+func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
+
+// PIDs lists the processes, without their threads.
+func PIDs() ([]int, error) { return numbered("/proc", -1) }
+
+// numbered lists the numbers among the first limit names in dir, or among all if limit is -1.
+func numbered(dir string, limit int) ([]int, error) {
+	file, err := os.Open(dir)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	names, err := file.Readdirnames(limit)
+	numbers := make([]int, 0, len(names))
+	for _, name := range names {
+		if name[0] <= '9' {
+			if n, err := strconv.Atoi(name); err == nil {
+				numbers = append(numbers, n)
+			}
+		}
+	}
+	return numbers, err
+}
+
+// read returns a small file, or "" if its process is gone. It takes half the
+// system calls of os.ReadFile, which counts when it runs for each process.
+func read(pid int, name string) string {
+	fd, err := unix.Open(Path(pid, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer func() { _ = unix.Close(fd) }()
+	var buf [8192]byte
+	n, _ := unix.Read(fd, buf[:])
+	return string(buf[:max(n, 0)])
+}
+
+// field returns the value of a "name:\tvalue" line.
+func field(text, name string) (string, bool) {
+	for line := range strings.Lines(text) {
+		if value, ok := strings.CutPrefix(line, name+":"); ok {
+			return strings.TrimSpace(value), true
+		}
+	}
+	return "", false
+}
+
+// MountNamespace returns the inode number of a process's mount namespace, or 0
+// if it is gone or may not be read. The kernel reuses these numbers.
+func MountNamespace(pid int) uint64 { return namespace(pid, "mnt") }
+
+func namespace(pid int, kind string) uint64 {
+	link, _ := os.Readlink(Path(pid, "ns/"+kind))
+	inode, _ := strconv.ParseUint(strings.Trim(strings.TrimPrefix(link, kind), ":[]"), 10, 64)
+	return inode
+}
+
+// OpenMountNamespace opens the namespace of pid, and fails if it is not the one expected.
+func OpenMountNamespace(pid int, expected uint64) (*os.File, error) {
+	ns, err := os.Open(Path(pid, "ns/mnt"))
+	if err != nil {
+		return nil, err
+	}
+	var st unix.Stat_t
+	if err := unix.Fstat(int(ns.Fd()), &st); err != nil || st.Ino != expected {
+		_ = ns.Close()
+		return nil, fmt.Errorf("process %d has left its mount namespace: %w", pid, os.ErrNotExist)
+	}
+	return ns, nil
+}
+
+// hasExeced reports whether a process has called exec since it was forked. A
+// container runtime sets the mounts up in a process that has not.
+func hasExeced(stat string) bool {
+	const forkNoExec = 0x40 // PF_FORKNOEXEC
+	// The command's name, in brackets, may hold anything. The flags are the seventh field after it.
+	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
+	if len(fields) < 7 {
+		return false
+	}
+	flags, err := strconv.ParseUint(fields[6], 10, 64)
+	return err == nil && flags&forkNoExec == 0
+}
+
+// SeesNode reports whether the node's processes are visible from here. They
+// are not in a pod without hostPID, where process 1 is the pod's own.
+func SeesNode() bool {
+	const initialPIDNamespace = 0xEFFFFFFC // PROC_PID_INIT_INO
+	if namespace(os.Getpid(), "pid") == initialPIDNamespace {
+		return true
+	}
+	pod, _ := podOf(read(1, "cgroup"))
+	// A cgroup namespace hides the pod's name, but kubelet sets this variable in every container.
+	inPod := slices.ContainsFunc(strings.Split(read(1, "environ"), "\x00"), func(variable string) bool {
+		return strings.HasPrefix(variable, "KUBERNETES_SERVICE_HOST=")
+	})
+	return os.Getpid() != 1 && pod == "" && !inPod
+}

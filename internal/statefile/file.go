@@ -1,0 +1,82 @@
+package statefile
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// envelope is the outside of every state file.
+type envelope[T any] struct {
+	Version int `json:"version"`
+	Data    *T  `json:"data"`
+}
+
+// Write replaces the file atomically. Only its owner can read it.
+func Write[T any](path string, version int, data T) error {
+	text, err := json.Marshal(envelope[T]{version, &data})
+	if err != nil {
+		return fmt.Errorf("encoding %s: %w", path, err)
+	}
+	dir := filepath.Dir(path)
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	// The temporary file stays in dir, so that secrets touch no other filesystem.
+	err = renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	if err != nil {
+		return fmt.Errorf("writing %s: %w", path, err)
+	}
+	return nil
+}
+
+// Read returns what Write stored, or the zero value if there is no file.
+func Read[T any](path string, version int) (data T, err error) {
+	text, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return data, nil
+	} else if err != nil {
+		return data, err
+	}
+	// The decoder's own message can quote the file, which may hold secrets.
+	var head envelope[json.RawMessage]
+	if json.Unmarshal(text, &head) != nil || head.Version == 0 {
+		return data, damaged(path)
+	}
+	if head.Version != version {
+		return data, fmt.Errorf("%s has format version %d, and this release reads %d: it is kept; upgrade, or remove it",
+			path, head.Version, version)
+	}
+	var decoded T
+	if head.Data == nil || json.Unmarshal(*head.Data, &decoded) != nil {
+		return data, damaged(path)
+	}
+	return decoded, nil
+}
+
+func damaged(path string) error {
+	return fmt.Errorf("%s is damaged: it is kept, and its volume is not repaired until you remove it", path)
+}
+
+// Remove deletes the file if it is there.
+func Remove(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// InMemory reports whether files in dir never reach a disk, swap aside.
+func InMemory(dir string) (bool, error) {
+	var st unix.Statfs_t
+	if err := unix.Statfs(dir, &st); err != nil {
+		return false, &os.PathError{Op: "statfs", Path: dir, Err: err}
+	}
+	return st.Type == unix.TMPFS_MAGIC || st.Type == unix.RAMFS_MAGIC, nil
+}
