@@ -1,0 +1,118 @@
+package probechild
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/watcher"
+)
+
+// errGone is no verdict on a mount: the probe was lost with its process.
+var errGone = errors.New("the probe process ended")
+
+// child is one running probe process.
+type child struct {
+	gone chan struct{}
+	kill func()
+
+	sending sync.Mutex
+	encoder *gob.Encoder
+
+	mu      sync.Mutex
+	lastID  uint64
+	waiting map[uint64]chan reply
+}
+
+// command runs this very program, even if its file has been replaced. The child
+// gets no environment to hold secrets, and no working directory to keep busy.
+func command() *exec.Cmd {
+	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", Subcommand}, Env: []string{"GOMAXPROCS=2"}, Dir: "/"}
+}
+
+func start() (*child, error) {
+	cmd := command()
+	input, errIn := cmd.StdinPipe()
+	output, errOut := cmd.StdoutPipe()
+	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
+		return nil, fmt.Errorf("starting the probe process: %w", err)
+	}
+	c := &child{
+		gone:    make(chan struct{}),
+		encoder: gob.NewEncoder(input), waiting: map[uint64]chan reply{},
+	}
+	// A child with a stuck thread neither closes its pipes nor can be waited for.
+	c.kill = sync.OnceFunc(func() {
+		close(c.gone)
+		_ = cmd.Process.Kill()
+		_ = input.Close()
+		_ = output.Close()
+	})
+	go func() {
+		c.receive(gob.NewDecoder(output))
+		c.kill()
+		_ = cmd.Wait()
+	}()
+	return c, nil
+}
+
+func (c *child) receive(decoder *gob.Decoder) {
+	for {
+		var r reply
+		if decoder.Decode(&r) != nil {
+			return
+		}
+		c.mu.Lock()
+		if replies := c.waiting[r.ID]; replies != nil {
+			replies <- r
+		}
+		c.mu.Unlock()
+	}
+}
+
+func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, error) {
+	replies := make(chan reply, 2)
+	c.mu.Lock()
+	c.lastID++
+	id := c.lastID
+	c.waiting[id] = replies
+	c.mu.Unlock()
+	defer func() {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		delete(c.waiting, id)
+	}()
+
+	c.sending.Lock()
+	err := c.encoder.Encode(request{ID: id, Target: target})
+	c.sending.Unlock()
+	if err != nil {
+		c.kill()
+	}
+	for {
+		select {
+		case <-c.gone:
+			return watcher.Usage{}, errGone
+		case r := <-replies:
+			if !r.Released {
+				return r.Usage, r.err()
+			}
+			released()
+		}
+	}
+}
+
+// checkAlive kills a child that has stopped answering, lest its silence be
+// taken for that of every volume.
+func (c *child) checkAlive(patience time.Duration) {
+	c.mu.Lock()
+	idle := len(c.waiting) == 0
+	c.mu.Unlock()
+	if !idle {
+		defer time.AfterFunc(patience, c.kill).Stop()
+		_, _ = c.ask(watcher.Target{}, nil)
+	}
+}

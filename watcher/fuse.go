@@ -1,0 +1,214 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/proc"
+)
+
+// fuseWatch notices FUSE daemons end, which changes no mount table.
+//
+// A close of /dev/fuse says that some daemon has gone, and a pidfd says which.
+// Where the kernel names the filesystem behind a daemon's descriptor, we follow
+// the daemon, and a close need only cast doubt on the filesystems that remain.
+type fuseWatch struct {
+	nodes *fuseNodes
+	give  func(Hint)
+	sweep pace.Signal
+	fail  context.CancelCauseFunc
+
+	census  proc.Census // owned by the sweep
+	running sync.WaitGroup
+
+	mu      sync.Mutex
+	handles map[proc.FUSEHandle]uint64 // to the device that each serves
+	exits   map[int]*os.File           // pidfds, by PID
+}
+
+func watchFUSE(ctx context.Context, watching func(), give func(Hint)) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	nodes, err := newFUSENodes()
+	if err != nil {
+		return err
+	}
+	defer nodes.close()
+	tables, err := openTables(ctx)
+	if err != nil {
+		return err
+	}
+	defer tables.close()
+
+	ready := make(chan struct{})
+	w := &fuseWatch{
+		nodes: nodes, sweep: pace.NewSignal(), fail: fail,
+		give:    func(h Hint) { <-ready; give(h) },
+		handles: map[proc.FUSEHandle]uint64{}, exits: map[int]*os.File{},
+	}
+	if w.findDaemons(); ctx.Err() == nil {
+		watching()
+	}
+	close(ready)
+
+	w.running.Go(func() { w.followMounts(ctx, tables) })
+	w.running.Go(func() { w.followCloses(ctx) })
+	pace.Run(ctx, w.sweep, func() {
+		w.dropClosed()
+		if w.findDaemons() {
+			w.doubtUnfollowed() // a close there went unseen until now
+		}
+	})
+
+	nodes.close()
+	w.mu.Lock()
+	for _, pidfd := range w.exits {
+		_ = pidfd.Close()
+	}
+	w.mu.Unlock()
+	w.running.Wait()
+	return context.Cause(ctx)
+}
+
+// followMounts looks for new daemons when there may be a new mount.
+func (w *fuseWatch) followMounts(ctx context.Context, tables *tables) {
+	for ctx.Err() == nil {
+		own, _, err := tables.wait(-1)
+		if err != nil {
+			w.fail(err)
+		}
+		if own {
+			w.sweep.Send()
+			pace.Sleep(ctx, 5*time.Millisecond)
+		}
+	}
+}
+
+func (w *fuseWatch) followCloses(ctx context.Context) {
+	for pace.Sleep(ctx, time.Millisecond) {
+		if err := w.nodes.awaitClose(); err != nil {
+			w.fail(err)
+			return
+		}
+		w.doubtUnfollowed()
+		w.sweep.Send()
+	}
+}
+
+func (w *fuseWatch) doubtUnfollowed() {
+	w.mu.Lock()
+	followed := slices.Collect(maps.Values(w.handles))
+	w.mu.Unlock()
+	w.give(Hint{Kind: FUSEClosed, devices: followed, allBut: true})
+}
+
+// findDaemons reads new processes. It reports whether it found another /dev/fuse to watch.
+func (w *fuseWatch) findDaemons() (newNode bool) {
+	watch := func(added bool, err error) {
+		newNode = newNode || added
+		if err != nil {
+			w.fail(err)
+		}
+	}
+	watch(w.nodes.watch("/dev/fuse"))
+	_, err := w.census.Sweep(func(pid int) (settled bool) {
+		watch(w.nodes.watchContainer(pid))
+		for _, handle := range proc.FUSEHandles(pid) {
+			watch(w.nodes.watch(handle.Path()))
+			settled = w.follow(handle) || settled
+		}
+		return settled
+	})
+	watch(false, err)
+	return newNode
+}
+
+// follow starts to wait for the exit of handle's process, if its filesystem is known.
+func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
+	// The pidfd comes first: if the handle is still there afterwards, the PID was not reused.
+	fd, err := unix.PidfdOpen(handle.PID, 0)
+	if err != nil {
+		return false
+	}
+	_ = unix.SetNonblock(fd, true) // so that Go's poller takes it
+	pidfd := os.NewFile(uintptr(fd), "pidfd")
+	device, known := handle.Device()
+
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if known {
+		w.handles[handle] = device
+	}
+	if !known || w.exits[handle.PID] != nil {
+		_ = pidfd.Close()
+		return known
+	}
+	w.exits[handle.PID] = pidfd
+	w.running.Go(func() {
+		err := awaitExit(pidfd)
+		w.mu.Lock()
+		delete(w.exits, handle.PID)
+		w.mu.Unlock()
+		_ = pidfd.Close()
+		w.drop(func(h proc.FUSEHandle) bool { return h.PID == handle.PID })
+		if err != nil {
+			w.fail(err)
+		}
+	})
+	return true
+}
+
+func awaitExit(pidfd *os.File) error {
+	raw, err := pidfd.SyscallConn()
+	if err != nil {
+		return err
+	}
+	return raw.Read(func(fd uintptr) bool {
+		for {
+			n, err := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
+			if !errors.Is(err, unix.EINTR) {
+				return n != 0
+			}
+		}
+	})
+}
+
+// dropClosed finds a process that closed its descriptor and lives on, as one
+// that serves many filesystems does.
+func (w *fuseWatch) dropClosed() {
+	if !w.nodes.closedSinceAsked() {
+		return
+	}
+	w.mu.Lock()
+	closed := maps.Clone(w.handles)
+	w.mu.Unlock()
+	maps.DeleteFunc(closed, func(h proc.FUSEHandle, was uint64) bool {
+		now, known := h.Device()
+		return known && now == was
+	})
+	w.drop(func(h proc.FUSEHandle) bool { _, ok := closed[h]; return ok })
+}
+
+// drop stops following some handles, and casts doubt on their filesystems.
+func (w *fuseWatch) drop(which func(proc.FUSEHandle) bool) {
+	var devices []uint64
+	w.mu.Lock()
+	for handle, device := range w.handles {
+		if which(handle) {
+			devices = append(devices, device)
+			delete(w.handles, handle)
+		}
+	}
+	w.mu.Unlock()
+	if len(devices) > 0 {
+		w.give(Hint{Kind: FUSEClosed, devices: devices})
+	}
+}

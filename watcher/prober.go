@@ -1,0 +1,137 @@
+package watcher
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// DefaultProbeTimeout is used where NewProber is given zero.
+const DefaultProbeTimeout = 5 * time.Second
+
+// Prober runs probes so that they cannot hang their caller, and so that a hung
+// mount costs one thread however often it is asked about.
+type Prober struct {
+	probe   ProbeFunc
+	timeout time.Duration
+
+	mu          sync.Mutex
+	outstanding map[Target]*flight
+}
+
+type flight struct {
+	began  time.Time
+	done   chan struct{}
+	result Result
+}
+
+// Result is the outcome of a probe. The mount is well if Err is nil. An Err
+// with no Reason means that nothing was learnt.
+type Result struct {
+	Reason event.Reason
+	Err    error
+	Usage  Usage
+	// Began is when the server was asked, which for a hang may be long ago.
+	Began time.Time
+	Took  time.Duration
+}
+
+// Hooks tell a caller about its probe. Either may be nil.
+type Hooks struct {
+	// Released is called once, when the probe no longer keeps the mount busy.
+	Released func()
+	// Late is called when a probe that was found Unresponsive returns after all.
+	Late func(took time.Duration)
+}
+
+// NewProber returns a Prober that calls probe, or Probe if that is nil.
+func NewProber(probe ProbeFunc, timeout time.Duration) *Prober {
+	if probe == nil {
+		probe = Probe
+	}
+	if timeout <= 0 {
+		timeout = DefaultProbeTimeout
+	}
+	return &Prober{probe: probe, timeout: timeout, outstanding: map[Target]*flight{}}
+}
+
+// Probe returns within the timeout. If the target's last probe is still
+// outstanding it starts no other, and returns at once if that one is overdue.
+func (p *Prober) Probe(ctx context.Context, target Target, hooks Hooks) Result {
+	f := p.launch(target, hooks)
+	overdue := time.NewTimer(p.timeout - time.Since(f.began))
+	defer overdue.Stop()
+	select {
+	case <-f.done:
+		return f.result
+	case <-ctx.Done():
+		return Result{Err: context.Cause(ctx), Began: f.began}
+	case <-overdue.C:
+	}
+	select {
+	case <-f.done:
+		return f.result
+	default:
+		err := fmt.Errorf("no answer within %v", p.timeout)
+		return Result{Reason: event.Unresponsive, Err: err, Began: f.began, Took: time.Since(f.began)}
+	}
+}
+
+func (p *Prober) launch(target Target, hooks Hooks) *flight {
+	released := func() {}
+	if hooks.Released != nil {
+		released = sync.OnceFunc(hooks.Released)
+	}
+	p.mu.Lock()
+	f, joined := p.outstanding[target]
+	if !joined {
+		f = &flight{began: time.Now(), done: make(chan struct{})}
+		p.outstanding[target] = f
+	}
+	p.mu.Unlock()
+	if joined {
+		released()
+		return f
+	}
+
+	// This goroutine ends with the call, which no context can cut short.
+	go func() {
+		usage, err := p.probe(target, released)
+		released()
+		f.result = Result{Reason: reasonFor(err), Err: err, Usage: usage, Began: f.began, Took: time.Since(f.began)}
+		p.mu.Lock()
+		delete(p.outstanding, target)
+		p.mu.Unlock()
+		close(f.done)
+		if took := time.Since(f.began); took >= p.timeout && hooks.Late != nil {
+			hooks.Late(took)
+		}
+	}()
+	return f
+}
+
+// reasonFor names what an error says of the mount. An error that may be ours,
+// such as EMFILE, or that shows a server alive, such as ENOENT, says nothing.
+func reasonFor(err error) event.Reason {
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch errno {
+	case unix.ENOTCONN, unix.ECONNABORTED, unix.ESHUTDOWN: // the last from a blocklisted CephFS client
+		return event.Disconnected
+	case unix.ESTALE:
+		return event.Stale
+	case unix.EHOSTDOWN, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.ECONNREFUSED:
+		return event.Unreachable
+	case unix.EIO:
+		return event.IOError
+	case unix.EACCES, unix.EPERM, unix.EKEYEXPIRED, unix.ENOKEY: // the last two from Kerberos
+		return event.AccessDenied
+	default:
+		return ""
+	}
+}
