@@ -29,6 +29,9 @@ type Options struct {
 // first is a Poll, made once every source is either watching or degraded.
 // Sources wait while look runs, so it should return quickly.
 func Run(ctx context.Context, opts Options, look func(Hint)) {
+	if opts.PollInterval <= 0 {
+		opts.PollInterval = DefaultPollInterval
+	}
 	var mu sync.Mutex
 	give := func(h Hint) {
 		mu.Lock()
@@ -47,9 +50,6 @@ func Run(ctx context.Context, opts Options, look func(Hint)) {
 	look(Hint{Kind: Poll})
 	mu.Unlock()
 
-	if opts.PollInterval <= 0 {
-		opts.PollInterval = DefaultPollInterval
-	}
 	tick := time.NewTicker(opts.PollInterval)
 	defer tick.Stop()
 	for {
@@ -66,7 +66,7 @@ func (o Options) sources() []source {
 	if o.PollOnly {
 		return nil
 	}
-	sources := directorySources(o.Dirs)
+	sources := directorySources(o.Dirs, o.PollInterval)
 	if o.Mounts {
 		sources = append(sources, mountSources()...)
 	}
