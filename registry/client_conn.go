@@ -1,0 +1,137 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/connectivity"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	// handshakeTimeout bounds the wait for a server's first words. The kernel
+	// accepts connections even for a stopped process, so only they are an answer.
+	handshakeTimeout = 2 * time.Second
+	// maxReplySize replaces gRPC's 4 MiB, which a provider's files can pass.
+	maxReplySize = 64 << 20
+	// clientWindow is fixed, which spares the pings by which gRPC would size it.
+	clientWindow = 1 << 20
+)
+
+var (
+	errNoHandshake = errors.New("the server accepts connections but says nothing")
+	errHungUp      = errors.New("the server hung up")
+)
+
+// clientConn is one connection to one socket. Unlike gRPC's own it never
+// reconnects: the server may be elsewhere by then.
+type clientConn struct {
+	socket clientSocket
+	opened time.Time
+	unix   *net.UnixConn
+	fd     syscall.RawConn
+	grpc   *grpc.ClientConn
+	// calls counts the borrowers.
+	calls sync.WaitGroup
+	// evicted ends once the connection can no longer be borrowed.
+	evicted context.Context
+	evict   context.CancelFunc
+	// checking is set while a health check is under way.
+	checking atomic.Bool
+}
+
+// dialClient returns a connection whose server has completed the HTTP/2 handshake.
+func dialClient(ctx context.Context, path string) (*clientConn, error) {
+	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
+	if err != nil {
+		return nil, err
+	}
+	conn := &clientConn{unix: raw, opened: time.Now()}
+	if err := conn.handshake(ctx); err != nil {
+		conn.close()
+		return nil, fmt.Errorf("greeting %s: %w", path, err)
+	}
+	return conn, nil
+}
+
+func (c *clientConn) handshake(ctx context.Context) (err error) {
+	if c.fd, err = c.unix.SyscallConn(); err != nil {
+		return err
+	}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	defer time.AfterFunc(handshakeTimeout, func() { fail(errNoHandshake) }).Stop()
+
+	var used atomic.Bool
+	c.grpc, err = grpc.NewClient("passthrough:///localhost",
+		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
+			if used.Swap(true) {
+				return nil, errHungUp
+			}
+			return closeReporter{c.unix, func() { fail(errHungUp) }}, nil
+		}),
+		grpc.WithTransportCredentials(insecure.NewCredentials()),
+		grpc.WithIdleTimeout(0),
+		grpc.WithStaticStreamWindowSize(clientWindow),
+		grpc.WithStaticConnWindowSize(clientWindow),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplySize)))
+	if err != nil {
+		return err
+	}
+	c.grpc.Connect()
+	for state := c.grpc.GetState(); state != connectivity.Ready; state = c.grpc.GetState() {
+		if !c.grpc.WaitForStateChange(ctx, state) {
+			return context.Cause(ctx)
+		}
+	}
+	return nil
+}
+
+// broken reports whether a new call would fail. It asks the kernel as well as
+// gRPC, which learns of a server's death a moment later. A call written in
+// that moment could not be told from a delivered one, and so not be sent again.
+func (c *clientConn) broken() bool {
+	hungUp := false
+	err := c.fd.Control(func(fd uintptr) {
+		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+		ready, _ := unix.Poll(fds, 0) // it is interrupted only if nothing is ready
+		hungUp = ready > 0
+	})
+	return err != nil || hungUp || c.grpc.GetState() != connectivity.Ready
+}
+
+// explains reports whether a call failed with err because the connection broke.
+func (c *clientConn) explains(err error) bool {
+	return status.Code(err) == codes.Unavailable && c.broken()
+}
+
+// cut fails the calls in flight with codes.Unavailable; close would give them codes.Canceled.
+func (c *clientConn) cut() { _ = c.unix.Close() }
+
+func (c *clientConn) close() {
+	c.cut()
+	if c.grpc != nil {
+		_ = c.grpc.Close() // fails only if it is closed already
+	}
+}
+
+// closeReporter tells when gRPC gives a connection up.
+type closeReporter struct {
+	*net.UnixConn
+	closed func()
+}
+
+func (c closeReporter) Close() error {
+	c.closed()
+	return c.UnixConn.Close()
+}

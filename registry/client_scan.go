@@ -1,0 +1,86 @@
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// scan makes the cached connection the one to the best socket that answers.
+// Only one runs for a name at a time, so concurrent callers share one dial.
+func (c *Clients) scan(e *clientEntry) {
+	paths := c.locator.sockets(c.life, e.name)
+	c.mu.Lock()
+	c.watchOutside(e, paths)
+	excluded := c.excluded
+	c.mu.Unlock()
+	sockets := withoutSocketsOf(excluded, findSockets(paths))
+
+	c.mu.Lock()
+	if e.conn != nil && !e.conn.isAmong(sockets) {
+		c.evict(e, event.SocketChanged)
+	}
+	if i := slices.IndexFunc(sockets, e.suspect.is); i >= 0 {
+		sockets = slices.Concat(sockets[:i], sockets[i+1:], sockets[i:i+1])
+	}
+	hadConn := e.conn != nil
+	if hadConn { // only a better socket displaces it
+		sockets = sockets[:slices.IndexFunc(sockets, e.conn.socket.is)]
+	}
+	c.mu.Unlock()
+
+	conn, failures := c.dialFirst(e, sockets, paths)
+
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e.err = nil
+	switch {
+	case conn != nil:
+		c.adopt(e, conn)
+	case hadConn || c.life.Err() != nil:
+	case len(sockets) > 0:
+		e.err = fmt.Errorf("%w for %q: %s", ErrNoAnswer, e.name, strings.Join(failures, "; "))
+		c.markDown(e, sockets[0].path)
+	default:
+		if len(paths) == 0 {
+			paths = c.opts.Dirs
+		}
+		e.err = fmt.Errorf("%w for %q: looked at %s", ErrNoAnswer, e.name, strings.Join(paths, ", "))
+		c.markDown(e, "")
+	}
+	c.planRetry(e, len(failures) > 0)
+}
+
+// dialFirst connects to the first of sockets that answers, and says why those before it did not.
+func (c *Clients) dialFirst(e *clientEntry, sockets []clientSocket, paths []string) (_ *clientConn, failures []string) {
+	for _, socket := range sockets {
+		conn, err := dialClient(c.life, socket.path)
+		if errors.Is(err, errNoHandshake) {
+			c.mu.Lock()
+			e.suspect = socket
+			c.mu.Unlock()
+		}
+		if err != nil {
+			failures = append(failures, err.Error())
+			continue
+		}
+		// If the file was replaced during the dial, who answered is not known.
+		now := findSockets(paths)
+		if i := slices.IndexFunc(now, socket.is); i >= 0 {
+			conn.socket = now[i]
+			return conn, failures
+		}
+		conn.close()
+		failures = append(failures, socket.path+" was replaced while it was dialled")
+	}
+	return nil, failures
+}
+
+// isAmong reports whether the connection's socket is still there, at the same path.
+func (c *clientConn) isAmong(sockets []clientSocket) bool {
+	i := slices.IndexFunc(sockets, c.socket.is)
+	return i >= 0 && sockets[i].path == c.socket.path
+}

@@ -1,0 +1,83 @@
+package registry
+
+import (
+	"context"
+	"time"
+
+	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+const providerHealthTimeout = 5 * time.Second
+
+// providerHealth checks cached providers with their Version call.
+type providerHealth struct {
+	cache   *Clients
+	timeout time.Duration
+}
+
+func (h *providerHealth) run() {
+	tick := time.NewTicker(h.cache.opts.HealthInterval)
+	defer tick.Stop()
+	for {
+		select {
+		case <-h.cache.life.Done():
+			return
+		case <-tick.C:
+			h.checkAll()
+		}
+	}
+}
+
+// checkAll starts a check of each cached connection that has none under way.
+// It waits for none, so a hung provider does not delay even the next round.
+func (h *providerHealth) checkAll() {
+	c := h.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, e := range c.entries {
+		if conn := e.conn; conn != nil && conn.checking.CompareAndSwap(false, true) {
+			c.spawn(func() {
+				defer conn.checking.Store(false)
+				h.record(e, conn, h.check(conn))
+			})
+		}
+	}
+}
+
+func (h *providerHealth) check(conn *clientConn) error {
+	ctx, cancel := context.WithTimeout(conn.evicted, h.timeout)
+	defer cancel()
+	_, err := v1alpha1.NewCSIDriverProviderClient(conn.grpc).Version(ctx, &v1alpha1.VersionRequest{Version: "v1alpha1"})
+	return err
+}
+
+func (h *providerHealth) record(e *clientEntry, conn *clientConn, err error) {
+	c := h.cache
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case e.conn != conn || c.life.Err() != nil:
+		// The result says nothing about the connection that is cached now.
+	case err == nil:
+		if e.state == clientUnhealthy {
+			c.markUp(e)
+		}
+	case conn.broken():
+		c.evict(e, event.ConnectionLost)
+		c.retry(e)
+	default:
+		news := e.state != clientUnhealthy
+		if news {
+			c.events.Emit(event.ProviderUnhealthy{Provider: e.subject(), Error: err.Error()})
+		}
+		c.evict(e, event.HealthCheckFailed)
+		conn.cut()
+		if news {
+			c.setState(e, clientUnhealthy)
+		}
+		e.suspect = conn.socket
+		c.requestScan(e)
+	}
+}
