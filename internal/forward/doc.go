@@ -1,0 +1,6 @@
+// Package forward passes gRPC calls on without decoding them.
+//
+// Any method passes, unary or streaming, with its metadata, deadline, headers,
+// trailers and status. A call is sent on once and never repeated. Where it goes
+// is left to the caller, who may also take over chosen unary methods.
+package forward

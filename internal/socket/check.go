@@ -1,0 +1,66 @@
+package socket
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"net"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// maxPath is the size of sun_path, less its terminator.
+const maxPath = 107
+
+// ErrInUse says that another process listens at the path. Callers tell it
+// apart to say that a second monitor is running.
+var ErrInUse = errors.New("another process listens there; stop it, or choose another path")
+
+// Check returns the error that Listen would give for what lies at path, and changes nothing.
+func Check(path string) error {
+	if _, err := inspect(path); err != nil {
+		return fmt.Errorf("listening on %s: %w", path, err)
+	}
+	return nil
+}
+
+// inspect reports whether a dead socket or a link lies at path. Anything else there is an error.
+func inspect(path string) (leftover bool, err error) {
+	if len(path) > maxPath {
+		return false, fmt.Errorf("the path has %d bytes, and a socket's may have %d; choose a shorter one", len(path), maxPath)
+	}
+	file, err := os.Lstat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if _, err := os.Stat(filepath.Dir(path)); err != nil {
+			return false, fmt.Errorf("its directory is missing: %w", err)
+		}
+		return false, nil
+	}
+	if err != nil {
+		return false, err
+	}
+	switch file.Mode().Type() {
+	case fs.ModeSymlink:
+		return true, nil
+	case fs.ModeSocket:
+		return true, checkDead(path)
+	default:
+		return false, errors.New("something other than a socket lies there; remove it, or choose another path")
+	}
+}
+
+func checkDead(path string) error {
+	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
+	switch {
+	case err == nil:
+		_ = conn.Close()
+		return ErrInUse
+	case errors.Is(err, syscall.EAGAIN): // its backlog is full
+		return ErrInUse
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return nil
+	default:
+		return fmt.Errorf("asking whether the socket there is in use: %w", err)
+	}
+}
