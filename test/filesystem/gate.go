@@ -1,0 +1,98 @@
+package filesystem
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hanwen/go-fuse/v2/fuse"
+
+	"github.com/csi-medic/csi-medic/test/control"
+)
+
+// Op is a kind of request.
+type Op string
+
+// The kinds of request that are counted and can be held up.
+const (
+	Getattr Op = "getattr" // getattr and statx
+	Statfs  Op = "statfs"
+	Lookup  Op = "lookup"
+	List    Op = "list"   // opendir and readdir
+	Read    Op = "read"   // opening to read, read, readlink, access
+	Mutate  Op = "mutate" // opening to write, and all that changes anything
+	Flush   Op = "flush"  // close and fsync
+)
+
+// Faults says how a daemon misbehaves. The zero value is a healthy daemon.
+type Faults struct {
+	// Hang leaves requests unanswered after reading them, so that not even
+	// SIGKILL frees their callers. They go on once Hang is switched off.
+	Hang bool
+	// Delay makes answers late.
+	Delay time.Duration
+	// Errno is the answer to Getattr and Statfs.
+	Errno syscall.Errno
+	// Only limits the faults to these kinds of request.
+	Only []Op
+}
+
+// Stats is what a daemon has seen.
+type Stats struct {
+	Ops     map[Op]int // requests received
+	Hanging int        // requests that hang now
+}
+
+// gate is what each request passes. Its exported methods are the control calls.
+type gate struct {
+	mu      sync.Mutex
+	changed *sync.Cond
+	faults  Faults
+	stats   Stats
+}
+
+func newGate() *gate {
+	g := &gate{stats: Stats{Ops: map[Op]int{}}}
+	g.changed = sync.NewCond(&g.mu)
+	return g
+}
+
+// pass counts a request, holds it up as told, and returns the error to answer with.
+func (g *gate) pass(op Op) fuse.Status {
+	g.mu.Lock()
+	g.stats.Ops[op]++
+	g.stats.Hanging++
+	for g.faultsFor(op).Hang {
+		g.changed.Wait()
+	}
+	g.stats.Hanging--
+	faults := g.faultsFor(op)
+	g.mu.Unlock()
+
+	time.Sleep(faults.Delay)
+	return fuse.Status(faults.Errno)
+}
+
+func (g *gate) faultsFor(op Op) Faults {
+	if len(g.faults.Only) > 0 && !slices.Contains(g.faults.Only, op) {
+		return Faults{}
+	}
+	return g.faults
+}
+
+func (g *gate) Set(faults Faults, _ *control.None) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.faults = faults
+	g.changed.Broadcast()
+	return nil
+}
+
+func (g *gate) Stats(_ control.None, stats *Stats) error {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	*stats = Stats{Ops: maps.Clone(g.stats.Ops), Hanging: g.stats.Hanging}
+	return nil
+}
