@@ -1,0 +1,64 @@
+package driver
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/test/filesystem"
+)
+
+// daemons starts the driver's FUSE daemons and knows those that live.
+type daemons struct {
+	config  Config
+	testbed string
+
+	mu   sync.Mutex
+	live []filesystem.Daemon
+}
+
+func (d *daemons) start(p placement) error {
+	backing := d.config.Backing(p.volumeID)
+	if err := os.MkdirAll(backing, 0o777); err != nil {
+		return fmt.Errorf("making the backing directory of %s: %w", p.volumeID, err)
+	}
+	daemon, ended, err := filesystem.Start(d.testbed, filesystem.Config{
+		Backing: backing, Path: p.path, ReadOnly: p.readOnly, IDMap: p.context[KeyIDMap] == "true",
+		Socket: filepath.Join(d.config.Dir, "fuse", rand.Text()[:10]),
+	})
+	if err != nil {
+		return err
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.live = append(d.live, daemon)
+	go func() {
+		<-ended
+		_ = os.Remove(daemon.Socket)
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		d.live = slices.DeleteFunc(d.live, func(other filesystem.Daemon) bool { return other == daemon })
+	}()
+	return nil
+}
+
+func (d *daemons) of(volumeID string) []filesystem.Daemon {
+	backing := d.config.Backing(volumeID)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.DeleteFunc(slices.Clone(d.live), func(daemon filesystem.Daemon) bool {
+		return volumeID != "" && daemon.Backing != backing || hasEnded(daemon.PID)
+	})
+}
+
+// hasEnded asks the kernel, which knows before the goroutine that waits does.
+func hasEnded(child int) bool {
+	var info unix.Siginfo
+	err := unix.Waitid(unix.P_PID, child, &info, unix.WEXITED|unix.WNOHANG|unix.WNOWAIT, nil)
+	return err != nil || info.Signo != 0
+}

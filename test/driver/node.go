@@ -1,0 +1,144 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"sync"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+type nodeServer struct {
+	csi.UnimplementedNodeServer
+	config  Config
+	daemons *daemons
+	locks   sync.Map // of *sync.Mutex, by volume ID
+
+	mu     sync.Mutex
+	memory map[string]placement // what the driver believes is mounted, by path
+}
+
+// placement is one mount that the driver was asked for.
+type placement struct {
+	volumeID string
+	path     string
+	bindFrom string // the staging path, if the mount is a bind of it
+	readOnly bool
+	options  *csi.VolumeCapability_MountVolume
+	context  map[string]string
+}
+
+func (s *nodeServer) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if !s.config.Mode.Stages() {
+		return nil, status.Errorf(codes.Unimplemented, "mode %s has no staging", s.config.Mode)
+	}
+	return &csi.NodeStageVolumeResponse{}, s.place(ctx, req.GetPublishContext(), placement{
+		volumeID: req.GetVolumeId(), path: req.GetStagingTargetPath(),
+		options: req.GetVolumeCapability().GetMount(), context: req.GetVolumeContext(),
+	})
+}
+
+func (s *nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+	p := placement{
+		volumeID: req.GetVolumeId(), path: req.GetTargetPath(), readOnly: req.GetReadonly(),
+		options: req.GetVolumeCapability().GetMount(), context: req.GetVolumeContext(),
+	}
+	if s.config.Mode.Stages() && !p.ephemeral() {
+		if p.bindFrom = req.GetStagingTargetPath(); p.bindFrom == "" {
+			return nil, errMissingField
+		}
+	}
+	err := s.place(ctx, req.GetPublishContext(), p)
+	if err != nil && s.config.Mode == NFS && status.Code(err) != codes.Aborted {
+		_ = unix.Rmdir(p.path) // as the EFS driver does
+	}
+	return &csi.NodePublishVolumeResponse{}, err
+}
+
+func (s *nodeServer) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	target := req.GetTargetPath()
+	if has(ctx, Wipe) {
+		entries, _ := os.ReadDir(target)
+		for _, entry := range entries {
+			_ = os.RemoveAll(filepath.Join(target, entry.Name()))
+		}
+	}
+	if err := s.remove(req.GetVolumeId(), target); err != nil {
+		return nil, err
+	}
+	if err := unix.Rmdir(target); err != nil && !errors.Is(err, unix.ENOENT) {
+		return nil, fmt.Errorf("removing %s: %w", target, err)
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, nil
+}
+
+func (s *nodeServer) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	return &csi.NodeUnstageVolumeResponse{}, s.remove(req.GetVolumeId(), req.GetStagingTargetPath())
+}
+
+func (p placement) ephemeral() bool { return p.context[KeyEphemeral] == "true" }
+
+// place mounts p, unless something is mounted there.
+func (s *nodeServer) place(ctx context.Context, publishContext map[string]string, p placement) error {
+	if p.volumeID == "" || p.path == "" || p.options == nil || s.config.Attach && !p.ephemeral() && len(publishContext) == 0 {
+		return errMissingField
+	}
+	unlock, err := s.lock(p.volumeID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+
+	s.mu.Lock()
+	_, remembered := s.memory[p.path]
+	s.mu.Unlock()
+	if remembered && has(ctx, FromMemory) {
+		return nil
+	}
+	if _, mounted := mountAt(p.path); !mounted || has(ctx, MountAgain) {
+		if err := s.mount(ctx, p); err != nil {
+			return err
+		}
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.memory[p.path] = p
+	return nil
+}
+
+// remove unmounts all that is mounted on path, dead or alive.
+func (s *nodeServer) remove(volumeID, path string) error {
+	if volumeID == "" || path == "" {
+		return errMissingField
+	}
+	unlock, err := s.lock(volumeID)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	if err := UnmountAll(path); err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	delete(s.memory, path)
+	return nil
+}
+
+// lock waits for a volume. In NFS mode it refuses a busy one instead, as the NFS driver does.
+func (s *nodeServer) lock(volumeID string) (unlock func(), err error) {
+	entry, _ := s.locks.LoadOrStore(volumeID, new(sync.Mutex))
+	lock := entry.(*sync.Mutex)
+	if s.config.Mode != NFS {
+		lock.Lock()
+	} else if !lock.TryLock() {
+		return nil, status.Errorf(codes.Aborted, "another call is at work on volume %s", volumeID)
+	}
+	return lock.Unlock, nil
+}
