@@ -1,0 +1,66 @@
+package app
+
+import (
+	"io"
+	"io/fs"
+	"syscall"
+	"time"
+)
+
+// Op is a command. The methods of Client say what each does.
+type Op string
+
+// The commands.
+const (
+	OpRead          Op = "read"
+	OpWrite         Op = "write"
+	OpWriteUnsynced Op = "write-unsynced"
+	OpStat          Op = "stat"
+	OpChdir         Op = "chdir"
+	OpAwaitRead     Op = "await-read"
+	OpOpen          Op = "open"
+	OpOpenWritable  Op = "open-writable"
+	OpMap           Op = "map"
+	OpReadHeld      Op = "read-held"
+	OpWriteHeld     Op = "write-held"
+	OpClose         Op = "close"
+	OpStartWriter   Op = "start-writer"
+	OpProgress      Op = "progress"
+	OpStopWriter    Op = "stop-writer"
+)
+
+// Request is a command. Held files, mappings and writers are known by their path.
+type Request struct {
+	Op     Op
+	Path   string
+	Data   string        `json:",omitempty"`
+	Period time.Duration `json:",omitempty"` // a writer's pause, or the limit of a wait
+}
+
+// Reply is the result of a command.
+type Reply struct {
+	Errno    syscall.Errno `json:",omitzero"`
+	Data     string        `json:",omitzero"`
+	Info     Info          `json:",omitzero"`
+	Progress Progress      `json:",omitzero"`
+	At       time.Time     // when the command ended, to the nanosecond
+}
+
+// Info is what stat says of a file.
+type Info struct {
+	Mode   fs.FileMode
+	Size   int64
+	Device uint64
+}
+
+// Progress is how far a writer has got.
+type Progress struct {
+	Acknowledged int // records written and fsynced, counting from the first
+	Failures     int // attempts that gave an error
+}
+
+// pipes joins two one-way streams.
+type pipes struct {
+	io.Reader
+	io.WriteCloser
+}

@@ -1,0 +1,66 @@
+package container
+
+import "golang.org/x/sys/unix"
+
+// Spec describes a container.
+type Spec struct {
+	Root  string // an empty directory on which to build the root
+	Binds []Bind // parents before what is nested in them
+	Hold  Step
+}
+
+// Step is a point at which the set-up says that it is ready and waits for a byte of input.
+type Step string
+
+// The steps at which a container can be held.
+const (
+	BeforePivot Step = "before-pivot" // volumes are bound, and the host's root is still the root
+	BeforeExec  Step = "before-exec"  // all is done but the exec of the application
+)
+
+// Bind is a mount in the container.
+type Bind struct {
+	Source string // on the host
+	Path   string // in the container
+	Options
+}
+
+// Options are the properties of a bind. As with runc, a bind with none of the
+// four flags keeps those of its source, and one with any has only those given.
+type Options struct {
+	ReadOnly, NoSuid, NoDev, NoExec bool
+	Propagation                     Propagation
+	IDMapped                        bool // with the one mapping of root to root
+}
+
+// Propagation is a volumeMount's mountPropagation.
+type Propagation int
+
+// The kinds of propagation.
+const (
+	Private Propagation = iota
+	HostToContainer
+	Bidirectional
+)
+
+func (o Options) attributes() *unix.MountAttr {
+	var attr unix.MountAttr
+	var all uint64
+	for flag, set := range map[uint64]bool{
+		unix.MOUNT_ATTR_RDONLY: o.ReadOnly, unix.MOUNT_ATTR_NOSUID: o.NoSuid,
+		unix.MOUNT_ATTR_NODEV: o.NoDev, unix.MOUNT_ATTR_NOEXEC: o.NoExec,
+	} {
+		all |= flag
+		if set {
+			attr.Attr_set |= flag
+		}
+	}
+	if attr.Attr_set != 0 {
+		attr.Attr_clr = all &^ attr.Attr_set
+	}
+	return &attr
+}
+
+func (p Propagation) flag() uintptr {
+	return [...]uintptr{Private: unix.MS_PRIVATE, HostToContainer: unix.MS_SLAVE, Bidirectional: unix.MS_SHARED}[p]
+}
