@@ -30,6 +30,7 @@ type placement struct {
 	path     string
 	bindFrom string // the staging path, if the mount is a bind of it
 	readOnly bool
+	alone    bool // the volume may have no other target
 	options  *csi.VolumeCapability_MountVolume
 	context  map[string]string
 }
@@ -49,6 +50,7 @@ func (s *nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublish
 		volumeID: req.GetVolumeId(), path: req.GetTargetPath(), readOnly: req.GetReadonly(),
 		options: req.GetVolumeCapability().GetMount(), context: req.GetVolumeContext(),
 	}
+	p.alone = req.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
 	if s.config.Mode.Stages() && !p.ephemeral() {
 		if p.bindFrom = req.GetStagingTargetPath(); p.bindFrom == "" {
 			return nil, errMissingField
@@ -95,9 +97,10 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	}
 	defer unlock()
 
-	s.mu.Lock()
-	_, remembered := s.memory[p.path]
-	s.mu.Unlock()
+	remembered, err := s.recall(p)
+	if err != nil {
+		return err
+	}
 	if remembered && has(ctx, FromMemory) {
 		return nil
 	}
@@ -110,6 +113,21 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	defer s.mu.Unlock()
 	s.memory[p.path] = p
 	return nil
+}
+
+// recall reports whether the driver has mounted p before, and refuses a single writer's second target.
+func (s *nodeServer) recall(p placement) (bool, error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if p.alone {
+		for _, other := range s.memory {
+			if other.alone && other.volumeID == p.volumeID && other.path != p.path {
+				return false, status.Errorf(codes.FailedPrecondition, "volume %s has a single writer at %s", p.volumeID, other.path)
+			}
+		}
+	}
+	_, remembered := s.memory[p.path]
+	return remembered, nil
 }
 
 // remove unmounts all that is mounted on path, dead or alive.
