@@ -65,7 +65,8 @@ func TestProgramIsAChildOfItsOwnInit(t *testing.T) {
 
 func TestNothingOutlivesAProgramStuckInItsOwnFilesystem(t *testing.T) {
 	NeedFUSE(t)
-	for name, want := range map[string]int{"panic": 2, "interrupt": 128 + int(unix.SIGINT)} {
+	// A signal that lands on the stuck thread goes unhandled, and then init kills the program.
+	for name, want := range map[string][]int{"panic": {2}, "interrupt": {128 + int(unix.SIGINT), 128 + int(unix.SIGKILL)}} {
 		t.Run(name, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 			defer cancel()
@@ -88,7 +89,7 @@ func TestNothingOutlivesAProgramStuckInItsOwnFilesystem(t *testing.T) {
 			}
 
 			require.Error(t, cmd.Wait())
-			assert.Equal(t, want, cmd.ProcessState.ExitCode())
+			assert.Contains(t, want, cmd.ProcessState.ExitCode())
 			assert.NoDirExists(t, tmp)
 			assert.NoDirExists(t, cgroup)
 		})
