@@ -42,16 +42,23 @@ func (c *Clients) scan(e *clientEntry) {
 		c.adopt(e, conn)
 	case hadConn || c.life.Err() != nil:
 	case len(sockets) > 0:
-		e.err = fmt.Errorf("%w for %q: %s", ErrNoAnswer, e.name, strings.Join(failures, "; "))
+		e.err = e.noAnswer(strings.Join(failures, "; "))
 		c.markDown(e, sockets[0].path)
 	default:
 		if len(paths) == 0 {
 			paths = c.opts.Dirs
 		}
-		e.err = fmt.Errorf("%w for %q: looked at %s", ErrNoAnswer, e.name, strings.Join(paths, ", "))
+		e.err = e.noAnswer("looked at " + strings.Join(paths, ", "))
 		c.markDown(e, "")
 	}
 	c.planRetry(e, len(failures) > 0)
+}
+
+func (e *clientEntry) noAnswer(detail string) error {
+	if e.name == "" {
+		return fmt.Errorf("%w: %s", ErrNoAnswer, detail)
+	}
+	return fmt.Errorf("%w for %s: %s", ErrNoAnswer, e.name, detail)
 }
 
 // dialFirst connects to the first of sockets that answers, and says why those before it did not.

@@ -10,6 +10,7 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"github.com/google/renameio/v2"
@@ -20,7 +21,8 @@ type Listener struct {
 	*net.UnixListener
 	path string
 	file fs.FileInfo
-	// closing runs once: after it the inode is free, and a successor's socket may reuse it.
+	// closed means that the inode is free, and that a successor's socket may have its number.
+	closed  atomic.Bool
 	closing sync.Once
 }
 
@@ -88,15 +90,17 @@ func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: l.p
 // InPlace reports whether the path still leads to this open listener.
 func (l *Listener) InPlace() bool {
 	file, err := os.Lstat(l.path)
-	return err == nil && os.SameFile(file, l.file)
+	return err == nil && l.is(file)
 }
+
+func (l *Listener) is(file fs.FileInfo) bool { return !l.closed.Load() && os.SameFile(file, l.file) }
 
 // SetAccess changes who may connect from now on.
 func (l *Listener) SetAccess(access Access) error {
 	file, err := os.Lstat(l.path)
 	switch {
 	case err != nil:
-	case !os.SameFile(file, l.file):
+	case !l.is(file):
 		err = ErrInUse
 	case AccessOf(file) != access:
 		err = access.apply(l.path)
@@ -110,7 +114,7 @@ func (l *Listener) SetAccess(access Access) error {
 // LeaveLink puts a link to target in the socket's place, in one step, unless
 // something else has taken the path. The listener stays open until Close.
 func (l *Listener) LeaveLink(target string) error {
-	if file, err := os.Lstat(l.path); err == nil && !os.SameFile(file, l.file) {
+	if file, err := os.Lstat(l.path); err == nil && !l.is(file) {
 		return nil
 	}
 	if err := renameio.Symlink(target, l.path); err != nil {
@@ -125,6 +129,7 @@ func (l *Listener) Close() (err error) {
 		if l.InPlace() {
 			err = os.Remove(l.path)
 		}
+		l.closed.Store(true)
 		err = errors.Join(err, l.UnixListener.Close())
 	})
 	return err
