@@ -12,7 +12,7 @@ import (
 	"go.uber.org/goleak"
 )
 
-// InPlaceEnv, set to 1, makes no namespaces and cleans nothing up. It is for
+// InPlaceEnv is set to 1 to make no namespaces and clean nothing up. It is for
 // throwaway machines whose tests must see processes that they did not start.
 const InPlaceEnv = "CSI_MEDIC_TEST_IN_PLACE"
 
