@@ -8,8 +8,8 @@ import "time"
 const (
 	dialRetriesAtOnce = 2
 	dialRetries       = 24
-	dialRetryMin      = 100 * time.Microsecond
-	dialRetryMax      = 400 * time.Millisecond
+	dialRetryShortest = 100 * time.Microsecond
+	dialRetryLongest  = 400 * time.Millisecond
 	// steadyAfter is the age from which the loss of a connection starts the
 	// intervals afresh. A server that hangs up on everyone is not dialled in a loop.
 	steadyAfter = time.Second
@@ -66,7 +66,7 @@ func (c *Clients) retry(e *clientEntry) {
 		c.requestScan(e)
 		return
 	}
-	c.scanAfter(e, min(dialRetryMin<<doublings, dialRetryMax))
+	c.scanAfter(e, min(dialRetryShortest<<doublings, dialRetryLongest))
 }
 
 func (c *Clients) scanAfter(e *clientEntry, delay time.Duration) {

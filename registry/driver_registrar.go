@@ -38,9 +38,9 @@ func (d *driverRegistry) startAsking(socket clientSocket, fresh bool) {
 	if fresh {
 		r.state = registrarNew
 		retry = backoff.WithMaxRetries(backoff.NewExponentialBackOff(
-			backoff.WithInitialInterval(dialRetryMin),
+			backoff.WithInitialInterval(dialRetryShortest),
 			backoff.WithMultiplier(2),
-			backoff.WithMaxInterval(dialRetryMax)), dialRetries)
+			backoff.WithMaxInterval(dialRetryLongest)), dialRetries)
 	}
 	d.registrars[socket.path] = r
 	d.cache.spawn(func() {
