@@ -27,6 +27,14 @@ type Entry struct {
 // which it does on the first lookup after a FUSE daemon dies.
 const deletedSuffix = "//deleted"
 
+// Copy returns an entry that does not keep the text of its whole table in memory.
+func (e Entry) Copy() Entry {
+	for _, field := range []*string{&e.Root, &e.Path, &e.Options, &e.Type, &e.Source, &e.SuperOptions} {
+		*field = strings.Clone(*field)
+	}
+	return e
+}
+
 // IsFUSE reports whether a process serves the filesystem through /dev/fuse.
 func (e Entry) IsFUSE() bool { return e.Type == "fuse" || strings.HasPrefix(e.Type, "fuse.") }
 

@@ -8,9 +8,25 @@ import (
 	"golang.org/x/sys/unix"
 )
 
+// Namespace is the calling thread's mount namespace. The zero value is the process's own.
+type Namespace struct {
+	// foreign is true inside Within, where the working directory is our /proc.
+	foreign bool
+}
+
+// PathOf returns a path for the calls that take no descriptor. It leads to
+// file whatever has been renamed on the way there.
+func (n Namespace) PathOf(file *os.File) string {
+	path := "self/fd/" + strconv.Itoa(int(file.Fd()))
+	if n.foreign {
+		return path
+	}
+	return "/proc/" + path
+}
+
 // Within runs do on a thread of its own in the mount namespace ns. There,
-// absolute paths belong to that namespace, and DetachFile works.
-func Within(ns *os.File, do func() error) error {
+// absolute paths belong to that namespace.
+func Within(ns *os.File, do func(Namespace) error) error {
 	proc, err := Open("/proc")
 	if err != nil {
 		return err
@@ -28,17 +44,8 @@ func Within(ns *os.File, do func() error) error {
 		if err := unix.Fchdir(int(proc.Fd())); err != nil {
 			return os.NewSyscallError("fchdir", err)
 		}
-		return do()
+		return do(Namespace{foreign: true})
 	})
-}
-
-// DetachFile is Detach for a descriptor, so that no rename can change which
-// mount goes. It works only inside Within.
-func DetachFile(top *os.File) error {
-	if err := unix.Unmount("self/fd/"+strconv.Itoa(int(top.Fd())), unix.MNT_DETACH); err != nil {
-		return &os.PathError{Op: "umount", Path: top.Name(), Err: err}
-	}
-	return nil
 }
 
 // onSpareThread runs do on a thread that ends with it, since the thread is never

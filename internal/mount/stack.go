@@ -1,6 +1,9 @@
 package mount
 
-import "strings"
+import (
+	"slices"
+	"strings"
+)
 
 // Stack is the mount that a path leads to, with the number of mounts piled at that path.
 type Stack struct {
@@ -72,4 +75,18 @@ func (t tree) shadowed(e, parent *Entry) bool {
 		}
 	}
 	return false
+}
+
+// Pile returns the mounts piled at path, from the top down.
+func (t Table) Pile(path string) (pile []Entry) {
+	stacks := t.Visible()
+	i := slices.IndexFunc(stacks, func(s Stack) bool { return s.Path == path })
+	if i < 0 {
+		return nil
+	}
+	for pile = append(pile, stacks[i].Entry); len(pile) < stacks[i].Layers; {
+		parent := pile[len(pile)-1].Parent
+		pile = append(pile, t[slices.IndexFunc(t, func(e Entry) bool { return e.ID == parent })])
+	}
+	return pile
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/gob"
 	"errors"
 	"io"
+	"os"
+	"os/signal"
 	"sync"
 	"time"
 
@@ -12,7 +14,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// Subcommand is the argument with which the program must call Serve.
+// Subcommand is the argument with which the program must call Main.
 const Subcommand = "probe-child"
 
 // request asks for a probe, or with no path for a sign of life.
@@ -31,8 +33,18 @@ type reply struct {
 	Error    string
 }
 
-// Serve is the child's whole life: it answers requests until they end.
-func Serve(requests io.Reader, replies io.Writer) {
+// Main is the child's whole life: it answers requests until they end, and exits.
+func Main() {
+	// A signal to the whole process group is for the parent, which still needs probes to finish its repairs.
+	signal.Ignore(unix.SIGTERM, unix.SIGINT)
+	go func() {
+		serve(os.Stdin, os.Stdout)
+		os.Exit(0)
+	}()
+	select {} // the main thread may be locked to this goroutine, and is slow to hand work over
+}
+
+func serve(requests io.Reader, replies io.Writer) {
 	decoder, encoder := gob.NewDecoder(requests), gob.NewEncoder(replies)
 	var mu sync.Mutex
 	send := func(r reply) {

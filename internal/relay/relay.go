@@ -17,8 +17,6 @@ import (
 const (
 	// exitGrace is how long calls in flight may delay a clean exit.
 	exitGrace = 10 * time.Second
-	// source names the relay in WatchDegraded and WatchRestored.
-	source event.Source = "relay"
 )
 
 // Relay serves NAME.sock in one directory for each provider.
@@ -151,9 +149,9 @@ func (r *Relay) route(ctx context.Context, name string) *route {
 func (r *Relay) report(route *route, err error) {
 	switch {
 	case err != nil && !route.failing:
-		r.events.Emit(event.WatchDegraded{Source: source, Path: route.path, Error: err.Error()})
+		r.events.Emit(event.WatchDegraded{Source: event.SourceRelay, Path: route.path, Error: err.Error()})
 	case err == nil && route.failing:
-		r.events.Emit(event.WatchRestored{Source: source, Path: route.path})
+		r.events.Emit(event.WatchRestored{Source: event.SourceRelay, Path: route.path})
 	}
 	route.failing = err != nil
 }

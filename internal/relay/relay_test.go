@@ -226,7 +226,7 @@ func TestBlockedPathIsReportedAndRetried(t *testing.T) {
 	assert.Contains(t, degraded.Error, "other than a socket")
 
 	require.NoError(t, os.Remove(b.relayed))
-	assert.Equal(t, event.WatchRestored{Source: source, Path: b.relayed}, <-b.events)
+	assert.Equal(t, event.WatchRestored{Source: event.SourceRelay, Path: b.relayed}, <-b.events)
 	assert.Equal(t, b.first, b.who(b.dial(b.relayed)))
 }
 

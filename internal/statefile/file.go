@@ -47,7 +47,7 @@ func Read[T any](path string, version int) (data T, err error) {
 	// The decoder's own message can quote the file, which may hold secrets.
 	var head envelope[json.RawMessage]
 	if json.Unmarshal(text, &head) != nil || head.Version == 0 {
-		return data, damaged(path)
+		return data, Damaged(path)
 	}
 	if head.Version != version {
 		return data, fmt.Errorf("%s has format version %d, and this release reads %d: it is kept; upgrade, or remove it",
@@ -55,12 +55,13 @@ func Read[T any](path string, version int) (data T, err error) {
 	}
 	var decoded T
 	if head.Data == nil || json.Unmarshal(*head.Data, &decoded) != nil {
-		return data, damaged(path)
+		return data, Damaged(path)
 	}
 	return decoded, nil
 }
 
-func damaged(path string) error {
+// Damaged returns the error for a file whose content makes no sense.
+func Damaged(path string) error {
 	return fmt.Errorf("%s is damaged: it is kept, and its volume is not repaired until you remove it", path)
 }
 
@@ -79,4 +80,22 @@ func InMemory(dir string) (bool, error) {
 		return false, &os.PathError{Op: "statfs", Path: dir, Err: err}
 	}
 	return st.Type == unix.TMPFS_MAGIC || st.Type == unix.RAMFS_MAGIC, nil
+}
+
+// List returns the paths of the state files in dir, which need not exist.
+func List(dir string) (paths []string) {
+	entries, _ := os.ReadDir(dir)
+	for _, entry := range entries {
+		// A temporary file that a crash left behind ends in a number.
+		if filepath.Ext(entry.Name()) == ".json" {
+			paths = append(paths, filepath.Join(dir, entry.Name()))
+		}
+	}
+	return paths
+}
+
+// Exists reports false only if there is certainly no such file.
+func Exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
 }

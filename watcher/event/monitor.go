@@ -10,6 +10,7 @@ const (
 	SourceFUSE       Source = "fuse"        // exits of FUSE daemons
 	SourceProbe      Source = "probe"       // the means to probe a mount
 	SourceDriver     Source = "driver"      // the driver behind the proxy
+	SourceRelay      Source = "relay"       // a socket of the provider relay
 	SourceAPIServer  Source = "api-server"  // the Kubernetes API server
 )
 

@@ -1,0 +1,20 @@
+version: "2"
+run:
+  build-tags: [cluster, nfs]
+linters:
+  default: standard
+  enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]
+  settings:
+    errcheck:
+      # Nothing is written through these, or the error has been had from an earlier call.
+      exclude-functions: [(*os.File).Close, (io.Closer).Close, (io.ReadCloser).Close]
+    depguard:
+      rules:
+        public:
+          files: ["**/watcher/**", "**/registry/**", "**/recover/**", "!$test"]
+          deny:
+          - {pkg: k8s.io/client-go, desc: drivers import these packages}
+          - {pkg: github.com/prometheus, desc: drivers import these packages}
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

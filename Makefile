@@ -1,0 +1,68 @@
+# "make help" lists the targets. Those for shipping are in deploy/, those for the heavier suites in test/.
+.DEFAULT_GOAL := help
+SHELL := bash
+
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
+GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.stamped=$(VERSION)'
+
+GOLANGCI_LINT := bin/tools/golangci-lint-v2.15.0/golangci-lint
+CSI_SANITY := bin/tools/csi-sanity-v5.6.0/csi-sanity
+
+# The race detector needs a C compiler. Without one the tests run all the same, and say so.
+RACE := $(if $(shell command -v $$(go env CC)),-race)
+
+.PHONY: help build demo test soak bench fuzz lint compat clean
+
+help: ## List the targets
+	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
+
+build: ## Build bin/csi-medic
+	$(GO_BUILD) -o bin/csi-medic ./cmd/csi-medic
+
+bin/testbed: FORCE
+	$(GO_BUILD) -o $@ ./test/cmd/testbed
+
+demo: build bin/testbed ## Break a provider socket and a mount, and watch both being mended
+	@$(GO_BUILD) -o bin/demo ./test/demo
+	@CSI_MEDIC_TEST_BIN=bin bin/demo
+
+test: $(CSI_SANITY) ## Run the tests, with the race detector
+	$(if $(RACE),,$(if $(filter true,$(CI)),$(error the race detector needs a C compiler),$(warning no C compiler: running WITHOUT the race detector)))
+	PATH="$(abspath $(dir $(CSI_SANITY))):$$PATH" go test $(RACE) -timeout 15m ./...
+
+soak: ## Run the chaos test with 1,000 faults; SEED=N picks another sequence
+	go test ./test/e2e -count 1 -timeout 1h -v -run '^TestChaos$$' -chaos.faults 1000 $(if $(SEED),-chaos.seed $(SEED))
+
+bench: build bin/testbed ## Measure the real binary against its floors; ONLY=regexp picks figures
+	@$(GO_BUILD) -o bin/bench ./test/bench
+	@CSI_MEDIC_TEST_BIN=bin bin/bench $(if $(ONLY),-only '$(ONLY)')
+
+FUZZTIME ?= 10s
+fuzz: ## Fuzz each parser for FUZZTIME
+	@git grep -oE '^func Fuzz\w+' -- '*_test.go' | while IFS=': ' read -r file _ name; do \
+		go test "./$$(dirname "$$file")" -run '^$$' -fuzz "^$$name\$$" -fuzztime $(FUZZTIME) || exit; done
+
+lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint on all code
+	@unformatted=$$(gofmt -l .); [ -z "$$unformatted" ] || { echo "not formatted: $$unformatted"; exit 1; }
+	go mod tidy -diff
+	go vet ./...
+	$(GOLANGCI_LINT) run
+
+compat: ## Build the public packages against the newest CSI spec, as a driver that imports them may
+	@mkdir -p bin/compat && cp go.mod go.sum bin/compat
+	go get -modfile bin/compat/go.mod github.com/container-storage-interface/spec@v1.14.0
+	go build -modfile bin/compat/go.mod ./watcher/... ./registry/... ./recover/...
+	@rm bin/compat/go.mod bin/compat/go.sum
+
+clean: ## Remove what was built
+	rm -rf bin dist
+
+$(GOLANGCI_LINT):
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+
+$(CSI_SANITY):
+	GOBIN=$(abspath $(@D)) go install github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0
+
+FORCE:
+
+include $(wildcard deploy/*.mk test/*/*.mk)

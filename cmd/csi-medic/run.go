@@ -1,0 +1,46 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"io"
+	"os"
+
+	"github.com/spf13/cobra"
+	"k8s.io/klog/v2"
+
+	"github.com/csi-medic/csi-medic/internal/report"
+)
+
+func runCommand() *cobra.Command {
+	var flags runFlags
+	cmd := &cobra.Command{
+		Use:   "run",
+		Short: "Run the monitor",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			hostname, _ := os.Hostname()
+			flags.nodeName = cmp.Or(flags.nodeName, os.Getenv("NODE_NAME"), hostname)
+			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.nodeName)
+			defer klog.Flush()
+
+			ctx, stop := context.WithCancel(cmd.Context())
+			defer stop()
+			if flags.subprocess {
+				// The parent holds the pipe's other end, which the kernel closes however it dies.
+				go func() {
+					_, _ = io.Copy(io.Discard, os.Stdin)
+					stop()
+				}()
+			}
+			err := (&daemon{flags: &flags, log: log}).run(ctx)
+			if err != nil && flags.format == report.JSON {
+				klog.ErrorS(err, "Monitor cannot run")
+				return exitStatus(1)
+			}
+			return err
+		},
+	}
+	flags.bind(cmd.Flags())
+	return cmd
+}

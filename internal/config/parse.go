@@ -1,0 +1,98 @@
+package config
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"reflect"
+	"strings"
+
+	rawyaml "go.yaml.in/yaml/v2"
+	strictjson "sigs.k8s.io/json"
+	"sigs.k8s.io/yaml"
+
+	repair "github.com/csi-medic/csi-medic/recover"
+)
+
+// MaxSize is the size of the largest file that is read.
+const MaxSize = 1 << 20
+
+// Load reads and checks a configuration file.
+func Load(path string) (repair.Policy, error) {
+	text, err := read(path)
+	if err != nil {
+		return repair.Policy{}, err
+	}
+	return parseFile(path, text)
+}
+
+func read(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	defer file.Close()
+	text, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	if err != nil {
+		return nil, fmt.Errorf("reading the configuration: %w", err)
+	}
+	if len(text) > MaxSize {
+		return nil, fmt.Errorf("configuration %s is larger than 1 MiB", path)
+	}
+	return text, nil
+}
+
+func parseFile(path string, text []byte) (repair.Policy, error) {
+	policy, err := parse(text)
+	if err != nil {
+		// One line, however many mistakes.
+		return repair.Policy{}, fmt.Errorf("configuration %s: %s", path, strings.NewReplacer(":\n ", ":", "\n", "; ").Replace(err.Error()))
+	}
+	return policy, nil
+}
+
+func parse(text []byte) (policy repair.Policy, err error) {
+	asJSON, err := yaml.YAMLToJSONStrict(text)
+	if err != nil {
+		return policy, err
+	}
+	if err := refuseSecondDocument(text); err != nil {
+		return policy, err
+	}
+	unknown, err := strictjson.UnmarshalStrict(asJSON, &policy)
+	if wrong, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		return policy, explain(wrong)
+	}
+	if err := errors.Join(append(unknown, err)...); err != nil {
+		return policy, err
+	}
+	return policy, policy.Validate()
+}
+
+// refuseSecondDocument keeps settings after a "---" from being lost without a word.
+func refuseSecondDocument(text []byte) error {
+	decoder := rawyaml.NewDecoder(bytes.NewReader(text))
+	for n := 0; ; n++ {
+		var document rawyaml.MapSlice
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) || (n == 0 && err != nil) {
+			return nil
+		} else if n > 0 && (err != nil || len(document) > 0) {
+			return errors.New(`there is more than one YAML document; remove the "---" between them`)
+		}
+	}
+}
+
+func explain(wrong *json.UnmarshalTypeError) error {
+	want := map[reflect.Kind]string{
+		reflect.String: "text; put the value in quotes", reflect.Bool: "true or false",
+		reflect.Slice: "a list", reflect.Map: "a mapping", reflect.Struct: "a mapping",
+	}[wrong.Type.Kind()]
+	key := wrong.Field
+	if key == "" {
+		key = "the top level"
+	}
+	return fmt.Errorf("%s: found %s, expected %s", key, wrong.Value, want)
+}

@@ -1,0 +1,99 @@
+package proc
+
+import (
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+)
+
+// flushCalls are the kernel functions in which close waits for a file's data to
+// reach the server. By then the descriptor no longer shows.
+var flushCalls = []string{"nfs_file_flush", "nfs4_file_flush", "nfs_wb_all", "fuse_flush", "cifs_flush"}
+
+// FindWriter looks for a process that may have unwritten data on one of these
+// filesystems, and describes the first. It returns "" if there is none.
+//
+// Reading a process's mappings waits while that process is stuck in a fault on
+// a hung mount, so the caller needs a deadline.
+func FindWriter(devices []uint64) (string, error) {
+	pids, err := PIDs()
+	if err != nil {
+		return "", fmt.Errorf("listing processes: %w", err)
+	}
+	sees := map[uint64]bool{} // by mount namespace
+	for _, pid := range pids {
+		ns := MountNamespace(pid)
+		if _, known := sees[ns]; !known {
+			table, _ := mount.ReadTable(mount.TableOf(pid))
+			if len(table) > 0 {
+				sees[ns] = slices.ContainsFunc(table, func(e mount.Entry) bool { return slices.Contains(devices, e.Device) })
+			}
+		}
+		var how string
+		switch {
+		case hasOpenForWriting(pid, devices):
+			how = "has a file open for writing"
+		case hasWritableMapping(pid, devices):
+			how = "has a file mapped for writing"
+		case sees[ns] && isFlushing(pid): // a stack does not say which filesystem
+			how = "is waiting in close for its data to be written"
+		default:
+			continue
+		}
+		return fmt.Sprintf("process %d (%s) %s", pid, strings.TrimSpace(read(pid, "comm")), how), nil
+	}
+	return "", nil
+}
+
+func hasOpenForWriting(pid int, devices []uint64) bool {
+	fds, _ := numbered(Path(pid, "fd"), -1)
+	return slices.ContainsFunc(fds, func(fd int) bool {
+		st, ok := statLink(Path(pid, "fd/"+strconv.Itoa(fd)))
+		if !ok || !slices.Contains(devices, unix.Mkdev(st.Dev_major, st.Dev_minor)) {
+			return false
+		}
+		value, _ := field(read(pid, "fdinfo/"+strconv.Itoa(fd)), "flags")
+		flags, err := strconv.ParseUint(value, 8, 64)
+		return err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY
+	})
+}
+
+func hasWritableMapping(pid int, devices []uint64) bool {
+	maps, _ := os.ReadFile(Path(pid, "maps"))
+	return mapsWritable(string(maps), devices)
+}
+
+// mapsWritable reads lines such as "7f00-7f01 rw-s 00000000 00:2f 12 /data/file".
+func mapsWritable(maps string, devices []uint64) bool {
+	for line := range strings.Lines(maps) {
+		fields := strings.SplitN(line, " ", 5)
+		if len(fields) < 5 || !strings.Contains(fields[1], "w") || !strings.HasSuffix(fields[1], "s") {
+			continue
+		}
+		var major, minor uint32
+		if _, err := fmt.Sscanf(fields[3], "%x:%x", &major, &minor); err == nil && slices.Contains(devices, unix.Mkdev(major, minor)) {
+			return true
+		}
+	}
+	return false
+}
+
+func isFlushing(pid int) bool {
+	threads, _ := numbered(Path(pid, "task"), -1)
+	return slices.ContainsFunc(threads, func(tid int) bool {
+		task := "task/" + strconv.Itoa(tid)
+		stack, err := os.ReadFile(Path(pid, task+"/stack"))
+		if err != nil {
+			// With no stack to read, any thread that waits for I/O may be the one.
+			state, _ := field(read(pid, task+"/status"), "State")
+			return strings.HasPrefix(state, "D")
+		}
+		return slices.ContainsFunc(flushCalls, func(call string) bool { return strings.Contains(string(stack), " "+call+"+") })
+	})
+}

@@ -1,0 +1,105 @@
+package report
+
+import (
+	"flag"
+	"fmt"
+	"io"
+	"log/slog"
+	"reflect"
+	"strconv"
+	"strings"
+	"sync/atomic"
+
+	"google.golang.org/grpc/grpclog"
+	"k8s.io/klog/v2"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// Format is a value of --logging-format.
+type Format string
+
+// The formats.
+const (
+	Text Format = "text"
+	JSON Format = "json"
+)
+
+// String implements pflag.Value.
+func (f *Format) String() string { return string(*f) }
+
+// Type implements pflag.Value.
+func (*Format) Type() string { return "format" }
+
+// Set implements pflag.Value.
+func (f *Format) Set(value string) error {
+	if *f = Format(value); *f != Text && *f != JSON {
+		return fmt.Errorf("it is neither %q nor %q", Text, JSON)
+	}
+	return nil
+}
+
+// Log writes each event as one line.
+type Log struct {
+	node string
+	zone atomic.Pointer[string]
+}
+
+// NewLog sends everything that this process logs, its libraries included,
+// through klog in the given format. Call it once, before anything logs.
+func NewLog(out io.Writer, format Format, verbosity int, node string) *Log {
+	flags := flag.NewFlagSet("klog", flag.ContinueOnError)
+	klog.InitFlags(flags)
+	_ = flags.Set("v", strconv.Itoa(verbosity)) // any integer is accepted
+	if format == JSON {
+		logger := slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
+		klog.SetSlogLogger(logger)
+		slog.SetDefault(logger)
+	}
+	grpclog.SetLoggerV2(grpclog.NewLoggerV2(io.Discard, io.Discard, klog.NewStandardLogger("ERROR").Writer()))
+	return &Log{node: node}
+}
+
+// SetZone adds the node's zone to every later line.
+func (l *Log) SetZone(zone string) { l.zone.Store(&zone) }
+
+// Write is an event.Sink.
+func (l *Log) Write(e event.Event) {
+	pairs := []any{"event", event.Name(e), "node", l.node}
+	if zone := l.zone.Load(); zone != nil && *zone != "" {
+		pairs = append(pairs, "zone", *zone)
+	}
+	value := reflect.ValueOf(e)
+	for _, field := range reflect.VisibleFields(value.Type()) {
+		key, option, _ := strings.Cut(field.Tag.Get("json"), ",")
+		if v := value.FieldByIndex(field.Index); key != "" && (option != "omitempty" || !v.IsZero()) {
+			pairs = append(pairs, key, v.Interface())
+		}
+	}
+	for i, item := range pairs {
+		if text, ok := item.(string); ok && strings.Contains(text, "\n") {
+			pairs[i] = oneLine(text)
+		}
+	}
+	if IsFailure(e) {
+		klog.ErrorSDepth(0, nil, e.Summary(), pairs...)
+	} else {
+		klog.InfoSDepth(0, e.Summary(), pairs...)
+	}
+}
+
+// oneLine is quoted by klog, which would spread a plain string over several
+// lines and so let a volume's handle forge one.
+type oneLine string
+
+// IsFailure reports whether an event is bad news.
+func IsFailure(e event.Event) bool {
+	switch e.(type) {
+	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored,
+		event.ProviderLost, event.ProviderUnhealthy, event.VolumeUnhealthy, event.RepairSkipped,
+		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted:
+		return true
+	default:
+		return false
+	}
+}

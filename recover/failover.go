@@ -1,0 +1,158 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+const (
+	dialTimeout = 2 * time.Second
+	// searchTimeout bounds the search for writers, which a stuck process can hold up.
+	searchTimeout = 10 * time.Second
+)
+
+// server is one of the places that a volume can be mounted from. The zero value is the original.
+type server struct {
+	// Number counts from 1 in the configuration as it was.
+	Number      int    `json:"number"`
+	Fingerprint string `json:"fingerprint"`
+	Address     string `json:"address,omitempty"`
+}
+
+// candidate is a server with the means to mount from it.
+type candidate struct {
+	server
+	alternative Alternative
+}
+
+// inTurn returns the alternatives and the original, starting after the given one.
+// One that has left the configuration counts as the original.
+func (f Failover) inTurn(after server) []candidate {
+	var ring []candidate
+	for i, alt := range f.Alternatives {
+		ring = append(ring, candidate{server{i + 1, alt.fingerprint(), alt.Address}, alt})
+	}
+	ring = append(ring, candidate{})
+	i := slices.IndexFunc(ring, func(c candidate) bool { return c.Fingerprint == after.Fingerprint })
+	return slices.Concat(ring[i+1:], ring[:i+1])
+}
+
+// chooseServer returns where to mount from, if there is a reason to expect success.
+func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken []registry.Mount, rule Failover) (candidate, error) {
+	ring := rule.inTurn(j.journal.InUse)
+	current := ring[len(ring)-1]
+	lost := slices.IndexFunc(broken, serverLost)
+	// A volume has one server. While any of its mounts works, that is the one.
+	works := slices.ContainsFunc(volume.Mounts, func(m registry.Mount) bool { return !m.Faulty() && m.Layers > 0 })
+	if lost < 0 && (works || j.journal.Failed == nil) {
+		return current, nil
+	}
+	if works {
+		ring = []candidate{current}
+	} else if j.journal.Failed != nil {
+		ring = rule.inTurn(*j.journal.Failed)
+	}
+
+	var hung registry.Mount
+	if lost >= 0 {
+		hung = broken[lost]
+	}
+	// Detaching a mount that goes through a local tunnel is final: the EFS
+	// watchdog ends the tunnel of any mount that has left the table for a while.
+	tunnel := isLoopback(hung.Server)
+	var refusals []string
+	for _, c := range ring {
+		address := c.Address
+		switch isCurrent := c.Fingerprint == current.Fingerprint; {
+		case isCurrent && lost >= 0:
+			if hung.Reason == event.Unreachable && hung.Server == "" {
+				return c, nil // a definite error, and no address to ask
+			}
+			if address = hung.Server; address == "" || tunnel {
+				continue
+			}
+		case c.Number == 0 && lost >= 0:
+			if address = j.journal.Original; isLoopback(address) {
+				continue
+			}
+		}
+		if address == "" {
+			if tunnel {
+				refusals = append(refusals, fmt.Sprintf("alternative %d has no address", c.Number))
+				continue
+			}
+			return c, nil
+		}
+		err := answers(ctx, address)
+		if err == nil {
+			return c, nil
+		}
+		refusals = append(refusals, err.Error())
+	}
+	return candidate{}, noServer(hung, refusals)
+}
+
+func noServer(hung registry.Mount, refusals []string) *Skip {
+	switch {
+	case isLoopback(hung.Server):
+		return skipf(event.LocalTunnel, "%s", strings.Join(append([]string{
+			hung.Server + " is a local tunnel, whose answer says nothing of the server, and detaching is final: " +
+				"it takes an alternative whose address answers"}, refusals...), "; "))
+	case len(refusals) > 0:
+		return skipf(event.ServerDown, "%s", strings.Join(refusals, "; "))
+	case hung.Type == "fuse" || strings.HasPrefix(hung.Type, "fuse."):
+		return skipf(event.DaemonHung, "the FUSE daemon is alive and may hold data, or wake beside a second one; end it to have the volume repaired")
+	default:
+		return skipf(event.ServerDown, "the server's address is not known, and no alternative is configured")
+	}
+}
+
+func answers(ctx context.Context, address string) error {
+	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	if err != nil {
+		return fmt.Errorf("%s does not answer: %w", address, err)
+	}
+	return conn.Close()
+}
+
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
+// checkNoWriters keeps rule 9. What is pending on the old mount lands when its
+// server returns, on top of whatever has been written through the new one.
+func checkNoWriters(ctx context.Context, devices []uint64) error {
+	const advice = "unwritten data could later overwrite newer data; allowPendingWrites accepts that risk"
+	if !proc.SeesNode() {
+		return skipf(event.PendingWrites, "writers cannot be seen without hostPID, and %s", advice)
+	}
+	found := make(chan error, 1)
+	go func() {
+		writer, err := proc.FindWriter(devices)
+		if writer != "" {
+			err = errors.New(writer)
+		}
+		found <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(searchTimeout):
+		return skipf(event.PendingWrites, "a process is too stuck to be examined, and %s", advice)
+	case err := <-found:
+		if err != nil {
+			return skipf(event.PendingWrites, "%v, and %s", err, advice)
+		}
+		return nil
+	}
+}

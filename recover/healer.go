@@ -1,0 +1,236 @@
+package recover
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// The values that Options takes for a field left at zero.
+const (
+	DefaultHangGrace   = 2 * time.Minute
+	DefaultStallAfter  = 5 * time.Minute
+	DefaultCallTimeout = 30 * time.Second
+	DefaultParallel    = 8
+)
+
+// Options says what a Healer may repair, and with what.
+type Options struct {
+	// Heals reports whether a driver's volumes may be repaired. If nil, none may.
+	Heals func(driver string) bool
+	// Mounter is how volumes are mounted again. If nil, only binds are replaced.
+	Mounter MounterFunc
+	// Policy is asked before each decision.
+	Policy func() Policy
+	// StateDir holds the journals that carry a repair across a crash, and the
+	// locks that allow one healer for a driver on a node. Without it there are neither.
+	StateDir string
+
+	// HangGrace is how long a hang lasts before any repair.
+	HangGrace time.Duration
+	// StallAfter is when an outage is announced as stalled.
+	StallAfter time.Duration
+	// CallTimeout bounds each call to the Mounter.
+	CallTimeout time.Duration
+	// Parallel bounds one driver's repairs under way. Those of hung mounts are counted apart.
+	Parallel int
+
+	// Release closes descriptors of replaced mounts whose server hangs, without
+	// waiting. If nil, a goroutine of this process waits for that server.
+	Release func([]*os.File)
+	Events  event.Sink
+}
+
+// Healer repairs the volumes of an inventory.
+type Healer struct {
+	volumes *registry.Volumes
+	opts    Options
+	locks   driverLocks
+	working sync.WaitGroup
+
+	mu    sync.Mutex
+	ctx   context.Context // nil unless Run is under way
+	jobs  map[registry.VolumeID]*job
+	pools map[pool]chan struct{}
+}
+
+// New returns a Healer. It must be called before volumes.Run.
+func New(volumes *registry.Volumes, opts Options) *Healer {
+	opts.HangGrace = cmp.Or(opts.HangGrace, DefaultHangGrace)
+	opts.StallAfter = cmp.Or(opts.StallAfter, DefaultStallAfter)
+	opts.CallTimeout = cmp.Or(opts.CallTimeout, DefaultCallTimeout)
+	opts.Parallel = cmp.Or(opts.Parallel, DefaultParallel)
+	if opts.Heals == nil {
+		opts.Heals = func(string) bool { return false }
+	}
+	if opts.Policy == nil {
+		opts.Policy = func() Policy { return Policy{} }
+	}
+	if opts.Release == nil {
+		opts.Release = closeAside
+	}
+	h := &Healer{
+		volumes: volumes, opts: opts, locks: driverLocks{stateDir: opts.StateDir},
+		jobs: map[registry.VolumeID]*job{}, pools: map[pool]chan struct{}{},
+	}
+	volumes.Subscribe(h.notice)
+	return h
+}
+
+// Run repairs until ctx ends, and returns once each repair under way is finished
+// or undone. The inventory should run until then, since repairs are verified through it.
+func (h *Healer) Run(ctx context.Context) {
+	defer h.locks.releaseAll()
+	select {
+	case <-ctx.Done():
+		return
+	case <-h.volumes.Started():
+	}
+	h.mu.Lock()
+	h.ctx = ctx
+	h.mu.Unlock()
+	h.Reconsider()
+
+	<-ctx.Done()
+	h.mu.Lock()
+	h.ctx = nil
+	h.mu.Unlock()
+	h.working.Wait()
+}
+
+// Claim makes this the node's only healer for a driver until Run returns, as
+// soon as no other has a repair under way. A healer that can hold kubelet back
+// claims its driver, so that one that cannot leaves the driver to it.
+func (h *Healer) Claim(driver string) { h.locks.claim(driver) }
+
+// Reconsider ends every wait. Call it when Policy or Heals would answer differently.
+func (h *Healer) Reconsider() {
+	unfinished := journaled(h.opts.StateDir)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for _, id := range unfinished {
+		h.jobFor(id)
+	}
+	for _, j := range h.jobs {
+		j.hurried.Store(true)
+		h.start(j)
+	}
+}
+
+// DriverReturned resets the backoff of a driver's volumes.
+func (h *Healer) DriverReturned(driver string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	for id, j := range h.jobs {
+		if id.Driver == driver && j.running {
+			j.hurried.Store(true)
+			h.start(j)
+		}
+	}
+}
+
+// Progress is how the repair of a volume stands.
+type Progress struct {
+	// Attempts counts those of the open outage. NextAttempt is zero if none is planned.
+	Attempts    int
+	NextAttempt time.Time
+	// Cause and Detail say why the outage goes on.
+	Cause  event.Cause
+	Detail string
+	// Alternative is the one in use, counted from 1, or 0 for the original.
+	Alternative int
+	Address     string
+}
+
+// Progress returns how a volume's repair stands, without waiting for it.
+func (h *Healer) Progress(id registry.VolumeID) Progress {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if j := h.jobs[id]; j != nil {
+		return j.progress
+	}
+	return Progress{}
+}
+
+// ErrNothingToRepair is what Heal returns for a volume that is not unhealthy.
+var ErrNothingToRepair = errors.New("the volume is not unhealthy")
+
+// Heal makes one attempt now, whatever Options.Heals and the backoff say, and
+// under every other rule. It returns the steps, which with dryRun it does not
+// take. A *Skip says why it would not. Run must be under way.
+func (h *Healer) Heal(ctx context.Context, id registry.VolumeID, dryRun bool) (steps []string, err error) {
+	if _, found := h.volumes.Get(id); !found {
+		return nil, registry.ErrNoVolume
+	}
+	h.mu.Lock()
+	running := h.ctx
+	if running == nil {
+		h.mu.Unlock()
+		return nil, errors.New("the healer is not running")
+	}
+	j := h.jobFor(id)
+	h.working.Add(1)
+	h.mu.Unlock()
+	defer h.working.Done()
+
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(running, cancel)()
+	return j.healNow(ctx, dryRun)
+}
+
+func (h *Healer) notice(volume registry.Volume) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	j := h.jobs[volume.ID]
+	if j == nil && volume.Condition == registry.Unhealthy {
+		j = h.jobFor(volume.ID)
+	}
+	if j != nil && (j.running || volume.Gone || volume.Condition == registry.Unhealthy) {
+		h.start(j)
+	}
+}
+
+func (h *Healer) jobFor(id registry.VolumeID) *job {
+	if h.jobs[id] == nil {
+		h.jobs[id] = &job{healer: h, id: id, poke: pace.NewSignal(), retry: newRetry()}
+	}
+	return h.jobs[id]
+}
+
+// start has the job take a step soon. The caller holds h.mu.
+func (h *Healer) start(j *job) {
+	j.poke.Send()
+	if ctx := h.ctx; ctx != nil && !j.running {
+		j.running = true
+		h.working.Go(func() { j.run(ctx) })
+	}
+}
+
+// pool keeps a driver that hangs, or a zone that is lost, from holding up other repairs.
+type pool struct {
+	driver string
+	hung   bool
+}
+
+func (h *Healer) takeSlot(ctx context.Context, p pool) (release func(), err error) {
+	h.mu.Lock()
+	if h.pools[p] == nil {
+		h.pools[p] = make(chan struct{}, h.opts.Parallel)
+	}
+	slots := h.pools[p]
+	h.mu.Unlock()
+	select {
+	case <-ctx.Done():
+		return nil, context.Cause(ctx)
+	case slots <- struct{}{}:
+		return func() { <-slots }, nil
+	}
+}

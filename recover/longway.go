@@ -1,0 +1,89 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// landingCalls is how many call timeouts a mount is given to land after its call was given up.
+const landingCalls = 4
+
+// longWay makes a driver forget the mounts that it claims to have: detach all,
+// unpublish all, unstage, stage, publish. Mounts that work are spared, unless
+// they come from a staging path that must go.
+func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK error) error {
+	scope := slices.DeleteFunc(slices.Clone(broken), func(m registry.Mount) bool { return slices.Contains(a.remounted, m.Path) })
+	if scope[0].Kind == registry.Staging {
+		scope = a.volume.Mounts
+	}
+	for _, m := range scope {
+		err := a.mayUnmount(m)
+		if err == nil && !a.lease.Wanted(m) {
+			err = fmt.Errorf("the pod at %s is going away", m.Path)
+		}
+		if err != nil {
+			return fmt.Errorf("%w, and unpublishing is not safe: %w", falseOK, err)
+		}
+	}
+
+	// With placeholders at every path, no call can reach the volume's files.
+	for _, m := range slices.Backward(scope) {
+		if _, err := a.uncover(m); err != nil {
+			return err
+		}
+		if err := cover(m, nil); err != nil {
+			return err
+		}
+	}
+	for _, m := range slices.Backward(scope) {
+		if err := a.unmountOne(ctx, m); err != nil {
+			return fmt.Errorf("%w, and unmounting %s failed: %w", falseOK, m.Path, err)
+		}
+	}
+	return a.mountAll(ctx, scope)
+}
+
+// mayUnmount says why the driver may not be asked to unpublish or unstage.
+// Some drivers delete whatever they find at the path.
+func (a *attempt) mayUnmount(m registry.Mount) error {
+	switch {
+	case m.Ephemeral || a.mounter.Unmount == nil:
+		return errors.New("the volume is inline, or may be deleted by it")
+	case a.mounter.Knows != nil && !a.mounter.Knows(m):
+		return fmt.Errorf("the request that mounted %s is not known", m.Path)
+	case slices.ContainsFunc(a.journal.Doubts, func(d doubt) bool {
+		return d.TimedOut && time.Since(d.At) < landingCalls*a.healer.opts.CallTimeout
+	}):
+		return errors.New("a call that timed out may still mount the volume")
+	}
+	if files, err := mount.CountHidden(m.Path); err != nil {
+		return err
+	} else if files > 0 {
+		return fmt.Errorf("the bare directory %s holds files; move them away", m.Path)
+	}
+	return nil
+}
+
+func (a *attempt) unmountOne(ctx context.Context, m registry.Mount) error {
+	if err := context.Cause(ctx); err != nil {
+		return err
+	}
+	_, err := a.uncover(m)
+	if err == nil {
+		err = a.mayUnmount(m) // once more, now that nothing hides the directory
+	}
+	if err == nil {
+		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Unmount(ctx, m) })
+	}
+	if a.lostRace(m) {
+		removeAbandoned(m)
+		return err
+	}
+	return errors.Join(err, cover(m, nil))
+}

@@ -1,0 +1,141 @@
+package recover
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// Policy is what an operator may change while a Healer runs. Its JSON form is the configuration file's.
+type Policy struct {
+	// Paused stops every repair that has not begun.
+	Paused bool `json:"paused"`
+	// Namespaces, if given, limits repair to volumes whose pods are all in these.
+	Namespaces []string                `json:"namespaces"`
+	Drivers    map[string]DriverPolicy `json:"drivers"`
+	// Failover is searched in order; the first rule that matches a volume applies.
+	Failover []Failover `json:"failover"`
+}
+
+// DriverPolicy is the policy for one driver.
+type DriverPolicy struct {
+	Repair Mode `json:"repair"`
+}
+
+// Mode says how much of a repair is ours. The zero value takes the driver's default.
+type Mode string
+
+// The modes.
+const (
+	// Remount mounts the volume again through its driver.
+	Remount Mode = "remount"
+	// Containers is for a driver that mends the host itself. Its mounts are left
+	// alone, it is never called, and its fresh mount is carried into containers.
+	Containers Mode = "containers"
+)
+
+// Failover names other servers for some volumes.
+type Failover struct {
+	Driver string `json:"driver"`
+	// Volumes is a glob on the handle: "*" matches any text, "/" included, and "?" one character.
+	Volumes string `json:"volumes"`
+	// AllowPendingWrites lets a mount be replaced although it may hold unwritten data.
+	AllowPendingWrites bool `json:"allowPendingWrites"`
+	// Alternatives are tried in turn, and then the original again.
+	Alternatives []Alternative `json:"alternatives"`
+}
+
+// Alternative is a change to a volume's requests. The zero value is the original.
+type Alternative struct {
+	// Address, if given, must accept a TCP connection before anything is detached.
+	Address string `json:"address"`
+	// VolumeContext sets keys, and with nil removes them.
+	VolumeContext map[string]*string `json:"volumeContext"`
+	// MountOptions replace the options of the same name.
+	MountOptions []string `json:"mountOptions"`
+}
+
+// Validate names the key of each mistake.
+func (p Policy) Validate() error {
+	var errs []error
+	wrong := func(key, problem string) { errs = append(errs, errors.New(key+": "+problem)) }
+	if i := slices.Index(p.Namespaces, ""); i >= 0 {
+		wrong(fmt.Sprintf("namespaces[%d]", i), "is empty")
+	}
+	for _, name := range slices.Sorted(maps.Keys(p.Drivers)) {
+		if mode := p.Drivers[name].Repair; mode != "" && mode != Remount && mode != Containers {
+			wrong("drivers."+name+".repair", fmt.Sprintf("%q is neither %q nor %q", mode, Remount, Containers))
+		}
+	}
+	for i, rule := range p.Failover {
+		key := fmt.Sprintf("failover[%d]", i)
+		if rule.Driver == "" {
+			wrong(key+".driver", "is missing")
+		}
+		if rule.Volumes == "" {
+			wrong(key+".volumes", `is missing; "*" matches every volume of the driver`)
+		}
+		if len(rule.Alternatives) == 0 && !rule.AllowPendingWrites {
+			wrong(key+".alternatives", "is empty")
+		}
+		for j, alt := range rule.Alternatives {
+			key := fmt.Sprintf("%s.alternatives[%d]", key, j)
+			if len(alt.VolumeContext) == 0 && len(alt.MountOptions) == 0 {
+				wrong(key, "changes nothing; give volumeContext or mountOptions")
+			}
+			if host, port, err := net.SplitHostPort(alt.Address); alt.Address != "" && (err != nil || host == "" || port == "") {
+				wrong(key+".address", fmt.Sprintf("%q is not HOST:PORT", alt.Address))
+			} else if isLoopback(alt.Address) {
+				wrong(key+".address", "is a loopback address, whose answer says nothing of a server")
+			}
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// Matches reports whether the rule applies to a volume.
+func (f Failover) Matches(id registry.VolumeID) bool {
+	if f.Driver != id.Driver {
+		return false
+	}
+	pattern := strings.NewReplacer(`\*`, ".*", `\?`, ".").Replace(regexp.QuoteMeta(f.Volumes))
+	matched, _ := regexp.MatchString("(?s)^"+pattern+"$", id.Handle)
+	return matched
+}
+
+func (p Policy) failoverFor(id registry.VolumeID) Failover {
+	if i := slices.IndexFunc(p.Failover, func(f Failover) bool { return f.Matches(id) }); i >= 0 {
+		return p.Failover[i]
+	}
+	return Failover{}
+}
+
+// modeFor returns the zero Mode where it depends on whether kubelet republishes the driver's volumes.
+func (p Policy) modeFor(driver string) Mode {
+	if mode := p.Drivers[driver].Repair; mode != "" {
+		return mode
+	}
+	if driver == "csi.juicefs.com" || driver == "fuse.csi.fluid.io" {
+		return Containers
+	}
+	return ""
+}
+
+// fingerprint knows an alternative again after the list has been reordered. The original's is "".
+func (a Alternative) fingerprint() string {
+	if len(a.VolumeContext) == 0 && len(a.MountOptions) == 0 {
+		return ""
+	}
+	text, _ := json.Marshal(Alternative{VolumeContext: a.VolumeContext, MountOptions: a.MountOptions}) // maps of strings cannot fail
+	sum := sha256.Sum256(text)
+	return hex.EncodeToString(sum[:8])
+}

@@ -1,0 +1,178 @@
+package recover
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// errFalseOK is a driver's OK from memory.
+var errFalseOK = errors.New("the driver answered OK and made no new mount")
+
+// remount makes the decision's mounts again on the host. Whatever happens, it leaves no path bare.
+func (a *attempt) remount(ctx context.Context, d decision) error {
+	if len(d.remount) == 0 {
+		return nil
+	}
+	if a.journal.InUse == (server{}) && a.journal.Original == "" {
+		a.journal.Original = d.remount[0].Server
+	}
+	// The long way can touch any path, and a successor must know what was replaced.
+	a.journal.Open, a.journal.Trying = sitesOf(a.volume.Mounts), a.from.server
+	superseded := a.journal.Superseded
+	a.journal.Superseded = slices.Concat(superseded, d.living())
+	if err := a.saveJournal(); err != nil {
+		a.journal.Open, a.journal.Superseded = nil, superseded
+		return err
+	}
+
+	err := a.mountAll(ctx, d.remount)
+	if errors.Is(err, errFalseOK) {
+		err = a.longWay(ctx, d.remount, err)
+	}
+	if len(a.remounted) == 0 && err != nil && ctx.Err() == nil {
+		a.journal.Failed = new(a.from.server)
+		err = a.fallBack(ctx, d.remount, err)
+	}
+	if len(a.remounted) == 0 {
+		a.journal.Superseded = superseded
+	} else {
+		a.lease.Supersede(d.living()...)
+		a.adopt(a.from.server)
+	}
+	a.journal.Open, a.journal.Trying = nil, server{}
+	return errors.Join(err, a.saveJournal())
+}
+
+// fallBack publishes from the server in use again, where the old mount could not be put back.
+func (a *attempt) fallBack(ctx context.Context, mounts []registry.Mount, failure error) error {
+	if !slices.ContainsFunc(mounts, detachIsFinal) || a.from.Fingerprint == a.journal.InUse.Fingerprint {
+		return failure
+	}
+	ring := a.rule.inTurn(a.journal.InUse)
+	a.from = ring[len(ring)-1]
+	a.journal.Trying = a.from.server
+	if err := errors.Join(a.saveJournal(), a.mountAll(ctx, mounts)); err != nil {
+		return fmt.Errorf("%w; and from the original again: %w", failure, err)
+	}
+	return failure
+}
+
+// adopt notes that the volume is now mounted from this server.
+func (a *attempt) adopt(from server) {
+	a.changed = true
+	outcome := registry.Outcome{Action: event.ActionRemount}
+	if from.Fingerprint != a.journal.InUse.Fingerprint {
+		outcome.Action = event.ActionFailover
+		subject := subjectOf(a.volume)
+		a.healer.opts.Events.Emit(event.VolumeFailedOver{Volume: subject, Alternative: from.Number, Address: from.Address})
+	}
+	a.journal.InUse, a.journal.Failed = from, nil
+	a.lease.Record(outcome)
+}
+
+// mountAll stops at a staging path that fails. One pod's failure does not stop the next pod's.
+func (a *attempt) mountAll(ctx context.Context, mounts []registry.Mount) error {
+	var errs []error
+	for _, m := range mounts {
+		if slices.Contains(a.remounted, m.Path) {
+			continue
+		}
+		err := a.mountOne(ctx, m)
+		if err == nil {
+			continue
+		}
+		// After a timeout the others would each take as long.
+		if errs = append(errs, err); m.Kind == registry.Staging || ctx.Err() != nil || timedOut(err) {
+			break
+		}
+	}
+	if len(errs) > 1 { // the first stands for them all
+		return fmt.Errorf("%w (and %d more)", errs[0], len(errs)-1)
+	}
+	return errors.Join(errs...)
+}
+
+// mountOne leaves the path bare for the length of the driver's call, and no longer.
+func (a *attempt) mountOne(ctx context.Context, m registry.Mount) error {
+	if err := context.Cause(ctx); err != nil || !a.lease.Wanted(m) {
+		return err
+	}
+	old, err := a.uncover(m)
+	if err == nil {
+		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Mount(ctx, m, a.from.alternative) })
+		if err != nil {
+			a.journal.addDoubt(doubt{site: siteOf(m), At: time.Now(), Server: a.from.server, TimedOut: timedOut(err)})
+		} else {
+			err = a.verify(ctx, m)
+		}
+	}
+	if a.lostRace(m) {
+		return a.undo(ctx, m)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("mounting %s: %w", m.Path, err), cover(m, old))
+	}
+	a.remounted = append(a.remounted, m.Path)
+	return nil
+}
+
+// call gives the Mounter its deadline, and does not wait for one that ignores it.
+func (a *attempt) call(ctx context.Context, do func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, a.healer.opts.CallTimeout)
+	defer cancel()
+	done := make(chan error, 1)
+	go func() { done <- do(ctx) }()
+	select {
+	case err := <-done:
+		if err == nil || ctx.Err() == nil {
+			return err
+		}
+	case <-ctx.Done():
+	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return fmt.Errorf("the driver did not answer within %v: %w", a.healer.opts.CallTimeout, ctx.Err())
+	}
+	return errors.Join(context.Cause(ctx), ctx.Err())
+}
+
+// timedOut reports whether the driver may still be at work on the call that gave err.
+func timedOut(err error) bool {
+	code := status.Code(err)
+	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) ||
+		code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Aborted
+}
+
+// verify believes no OK. It detaches a new mount that does not work.
+func (a *attempt) verify(ctx context.Context, m registry.Mount) error {
+	point, err := mount.Stat(m.Path)
+	if err != nil {
+		return err
+	}
+	if !point.Mounted {
+		return errFalseOK
+	}
+	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
+	result := a.lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path, Device: point.Device})
+	if result.Err == nil || result.Reason == event.AccessDenied || result.Reason == "" {
+		return nil // the check that follows judges one that says nothing
+	}
+	a.held.hung = a.held.hung || result.Reason == event.Unresponsive
+	if _, err := a.uncover(m); err != nil {
+		return err
+	}
+	if point.Device == m.Device && result.Reason == event.Disconnected {
+		return errFalseOK // it bound the dead filesystem again
+	}
+	return fmt.Errorf("the new mount is %s: %w", result.Reason, result.Err)
+}

@@ -1,0 +1,59 @@
+package recover
+
+import (
+	"slices"
+	"time"
+
+	"github.com/cenkalti/backoff/v4"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+)
+
+const (
+	firstWait   = 100 * time.Millisecond
+	longestWait = time.Minute
+	// More than flapLimit repairs of a volume within flapWindow is flapping.
+	flapLimit  = 5
+	flapWindow = time.Minute
+)
+
+// retry says when a volume's next attempt may start.
+type retry struct {
+	backoff   *backoff.ExponentialBackOff
+	notBefore time.Time
+	repairs   []time.Time // the recent ones that succeeded
+}
+
+func newRetry() retry {
+	return retry{backoff: backoff.NewExponentialBackOff(
+		backoff.WithInitialInterval(firstWait), backoff.WithMultiplier(2), backoff.WithRandomizationFactor(0.2),
+		backoff.WithMaxInterval(longestWait), backoff.WithMaxElapsedTime(0))}
+}
+
+// outageOpened lets the first attempt start at once, unless the volume is flapping.
+func (r *retry) outageOpened() {
+	r.repairs = slices.DeleteFunc(r.repairs, func(t time.Time) bool { return time.Since(t) > flapWindow })
+	if len(r.repairs) > flapLimit {
+		r.failed(nil)
+	} else {
+		r.reset()
+	}
+}
+
+func (r *retry) reset() {
+	r.backoff.Reset()
+	r.notBefore = time.Time{}
+}
+
+func (r *retry) repaired() { r.repairs = append(r.repairs, time.Now()) }
+
+// failed returns the wait. Credentials that were refused get the longest,
+// since trying them again soon can lock an account.
+func (r *retry) failed(err error) time.Duration {
+	wait := min(r.backoff.NextBackOff(), longestWait) // jitter can pass the limit
+	if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied {
+		wait = longestWait
+	}
+	r.notBefore = time.Now().Add(wait)
+	return wait
+}

@@ -1,0 +1,124 @@
+package registry
+
+import (
+	"context"
+	"slices"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// look is one check's view of one record. A check works on copies, so that no
+// lock is held while it reads /proc or waits for a server.
+type look struct {
+	live *record
+	record
+	processes proc.Pod
+	state     PodState
+	seen      []sighting
+	// unread holds the notes on containers whose table could not be read this time.
+	unread []Bind
+	// gone is true if the path is no longer the volume's.
+	gone bool
+}
+
+// check reads the truth about one volume, reports what has changed, and returns
+// it. The caller holds the volume's turn.
+//
+// Containers are read before the probes: only an answer that comes later shows
+// that what was read is the state of a working volume.
+func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
+	v.loadNotes(vol)
+	looks := v.looksAt(vol)
+	v.sightBinds(looks)
+	for _, l := range looks {
+		if !l.mounted {
+			v.judgeMissing(l)
+		}
+	}
+	measured := v.probe(ctx, vol, looks)
+	if ctx.Err() != nil {
+		current, _ := v.Get(vol.id)
+		return current
+	}
+	v.nameFaulty(ctx, looks)
+
+	current, events := v.conclude(vol, looks, measured)
+	for _, e := range events {
+		v.opts.Events.Emit(e)
+	}
+	v.storeNotes(vol, current)
+	for _, notice := range v.subscribers {
+		notice(current)
+	}
+	return current
+}
+
+func (v *Volumes) looksAt(vol *volume) []*look {
+	v.mu.Lock()
+	looks := make([]*look, len(vol.records))
+	for i, r := range vol.records {
+		looks[i] = &look{live: r, record: *r}
+	}
+	v.mu.Unlock()
+	for _, l := range looks {
+		if l.pod != "" {
+			l.state, l.processes = v.podState(l.pod), v.pods.Get(l.pod)
+		}
+	}
+	return looks
+}
+
+func (v *Volumes) podState(uid string) PodState {
+	if uid == "" || v.opts.PodState == nil {
+		return PodUnknown
+	}
+	return v.opts.PodState(uid)
+}
+
+// judgeMissing decides whether a path with no mount is a fault or a teardown.
+// Kubelet unmounts only after all of a pod's containers have stopped.
+func (v *Volumes) judgeMissing(l *look) {
+	if l.leaving {
+		l.gone = true
+		return
+	}
+	done, ok := v.touch(l.live)
+	if !ok {
+		return
+	}
+	point, err := mount.Stat(l.path)
+	done()
+	if err != nil {
+		return
+	}
+	if point.Mounted { // the table was read too early, or skipped the line
+		v.tableChanged.Send()
+		return
+	}
+	inUse := l.kind == Staging || l.state == PodRunning || len(l.processes.Containers) > 0
+	wasMounted := l.entry.Type != ""
+	if l.gone = l.describe(l.state).Abandoned() || !(l.expected || (wasMounted && inUse)); !l.gone {
+		l.verdict = verdict{known: true, Health: Health{Reason: event.NotMounted, Error: "nothing is mounted at " + l.path}}
+	}
+}
+
+// nameFaulty asks for names only when they are about to be reported.
+func (v *Volumes) nameFaulty(ctx context.Context, looks []*look) {
+	if v.opts.Describe == nil || !slices.ContainsFunc(looks, (*look).faulty) {
+		return
+	}
+	for _, l := range looks {
+		if l.pod != "" && (l.names.Name == "" || (l.names.Claim == "" && !l.ephemeral)) {
+			if names := v.opts.Describe(ctx, l.describe(l.state)); names.Name != "" {
+				l.names = names
+			}
+		}
+	}
+}
+
+func (l *look) faulty() bool {
+	return !l.gone && !l.leaving &&
+		(l.verdict.Faulty() || slices.ContainsFunc(l.seen, func(s sighting) bool { return s.Faulty() }))
+}

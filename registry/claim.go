@@ -1,0 +1,137 @@
+package registry
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+)
+
+// claim says that a mount is a copy of part of a target path.
+type claim struct {
+	record   *record
+	subPath  string
+	bare     bool
+	strength strength
+}
+
+// strength ranks the evidence for a claim.
+type strength int
+
+const (
+	// byLikeness: it has the type and source of the target path's mount, and its
+	// filesystem is nowhere on the host. This finds a bind left by a remount
+	// before the monitor started.
+	byLikeness strength = iota + 1
+	// byFormer: it is on the filesystem that the target path had before.
+	byFormer
+	// byDevice: it is on the target path's filesystem, placeholder or bare directory.
+	byDevice
+	// byNote: it was the target path's at the last check. That never changes while its container lives.
+	byNote
+)
+
+// claims returns the strongest claims that a pod's target paths have on a mount
+// in one of its containers. More than one means that they cannot be told apart.
+func (v *Volumes) claims(pod, container string, e mount.Entry) []claim {
+	// A container that sees the node's own kubelet directory has no copy of a volume there.
+	if _, nodeView := v.placeOf(e.Path); nodeView || e.Path == "/" {
+		return nil
+	}
+	_, onHost := v.devices[e.Device]
+	var best []claim
+	for _, r := range v.byPod[pod] {
+		c, ok := r.claim(container, e, onHost)
+		if !ok {
+			continue
+		}
+		rank := 1
+		if len(best) > 0 {
+			rank = cmp.Compare(c.strength, best[0].strength)
+			if rank == 0 && c.strength != byLikeness {
+				rank = cmp.Compare(depth(best[0].subPath), depth(c.subPath))
+			}
+		}
+		if rank > 0 {
+			best = best[:0]
+		}
+		if rank >= 0 {
+			best = append(best, c)
+		}
+	}
+	return best
+}
+
+func depth(subPath string) int {
+	if subPath == "." {
+		return 0
+	}
+	return strings.Count(subPath, "/") + 1
+}
+
+func (r *record) claim(container string, e mount.Entry, onHost bool) (claim, bool) {
+	c := claim{record: r, strength: byDevice}
+	label, placeholder := e.Placeholder()
+	var ok bool
+	switch {
+	case placeholder && label == digest(r.path):
+		c.subPath, ok = ".", true
+	case r.mounted && e.Device == r.entry.Device:
+		c.subPath, ok = mount.Below(r.entry.Subtree(), e.Subtree())
+	}
+	if !ok && !placeholder {
+		c.subPath, c.bare = r.belowBare(e)
+		ok = c.bare
+	}
+	// Whatever else a container has mounted over the volume is its own affair.
+	if note, noted := r.note(bindKey{container, e.Path}); noted && (ok || e.Device == note.Device || e.Type == r.real().Type) {
+		c.subPath, c.strength = note.SubPath, byNote
+		return c, true
+	}
+	if ok {
+		c.subPath = strings.Clone(c.subPath)
+		return c, true
+	}
+	for _, past := range []mount.Entry{r.entry.Entry, r.former} {
+		if subPath, ok := mount.Below(past.Subtree(), e.Subtree()); ok && alike(past, e) {
+			if c.subPath = strings.Clone(subPath); e.Device == past.Device {
+				c.strength = byFormer
+				return c, true
+			}
+			if !onHost && (e.IsFUSE() || serverOf(e) != "") {
+				c.strength = byLikeness
+			}
+		}
+	}
+	return c, c.strength == byLikeness
+}
+
+// claimSubPath is claim for one of kubelet's binds, whose path already names its volume.
+func (r *record) claimSubPath(e mount.Entry) (claim, bool) {
+	if c, ok := r.claim("", e, false); ok {
+		return c, true
+	}
+	subPath, ok := mount.Below(r.real().Subtree(), e.Subtree())
+	return claim{record: r, subPath: strings.Clone(subPath)}, ok && e.Type == r.real().Type
+}
+
+// belowBare finds a mount of the directory that lies under the target path's mount.
+func (r *record) belowBare(e mount.Entry) (subPath string, ok bool) {
+	if !strings.Contains(e.Root, r.pod) {
+		return "", false
+	}
+	suffix := r.targetSuffix()
+	i := strings.Index(e.Subtree(), suffix)
+	if i < 0 {
+		return "", false
+	}
+	return mount.Below(suffix, e.Subtree()[i:])
+}
+
+// alike reports whether two mounts come from the same place, as far as the table shows.
+func alike(a, b mount.Entry) bool {
+	if a.IsNFS() {
+		return a.Type == b.Type && serverOf(a) == serverOf(b)
+	}
+	return a.Type == b.Type && a.Source == b.Source
+}

@@ -1,0 +1,121 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"github.com/csi-medic/csi-medic/watcher"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// ErrNoVolume is what Acquire returns for a volume that has left the node.
+var ErrNoVolume = errors.New("no such volume on this node")
+
+// Lease is the sole right to change a volume's mounts. While it is held, the
+// volume is checked only when its holder asks.
+type Lease struct {
+	volumes *Volumes
+	volume  *volume
+	cancel  context.CancelCauseFunc
+}
+
+// Outcome is what a repair did. The event that closes the outage reports it.
+type Outcome struct {
+	Action                 event.Action
+	OpenFiles, WorkingDirs int
+}
+
+// Acquire waits for kubelet's calls and other leases to end. The context that
+// it returns ends with ErrPreempted when the holder must stop and Release.
+func (v *Volumes) Acquire(ctx context.Context, id VolumeID) (context.Context, *Lease, error) {
+	v.mu.Lock()
+	vol := v.volumes[id]
+	if vol == nil {
+		v.mu.Unlock()
+		return nil, nil, ErrNoVolume
+	}
+	if err := v.await(ctx, vol, func() bool { return vol.lease == nil }); err != nil {
+		v.mu.Unlock()
+		return nil, nil, err
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	lease := &Lease{volumes: v, volume: vol, cancel: cancel}
+	vol.lease = lease // from here on, new calls wait
+	err := v.await(ctx, vol, func() bool { return vol.calls == 0 })
+	v.mu.Unlock()
+	if err == nil {
+		select {
+		case vol.turn <- struct{}{}:
+			return ctx, lease, nil
+		case <-ctx.Done():
+			err = context.Cause(ctx)
+		}
+	}
+	lease.letGo()
+	return nil, nil, err
+}
+
+// Release ends the lease, and has the volume checked.
+func (l *Lease) Release() {
+	<-l.volume.turn
+	l.letGo()
+}
+
+func (l *Lease) letGo() {
+	l.cancel(nil)
+	l.volumes.mu.Lock()
+	defer l.volumes.mu.Unlock()
+	l.volume.lease = nil
+	l.volume.free()
+	l.volumes.wake(l.volume)
+}
+
+// Check probes the volume as the inventory knows it, at a cost that does not grow with the node.
+func (l *Lease) Check(ctx context.Context) (Volume, error) {
+	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
+}
+
+// Verify is Check after a fresh reading of the mount table and of the processes.
+func (l *Lease) Verify(ctx context.Context) (Volume, error) {
+	l.volumes.findContainers()
+	if err := l.volumes.scan(); err != nil {
+		return Volume{}, err
+	}
+	return l.Check(ctx)
+}
+
+// Probe asks one mount, with the inventory's probe and timeout.
+func (l *Lease) Probe(ctx context.Context, target watcher.Target) watcher.Result {
+	return l.volumes.prober.Probe(ctx, target, watcher.Hooks{})
+}
+
+// Wanted reports whether, at this moment, the path is still to be mounted.
+func (l *Lease) Wanted(m Mount) bool {
+	if m.Abandoned() || l.PodLeaving(m) {
+		return false
+	}
+	l.volumes.mu.Lock()
+	defer l.volumes.mu.Unlock()
+	return slices.ContainsFunc(l.volume.records, func(r *record) bool { return r.path == m.Path && !r.leaving })
+}
+
+// Supersede says that these filesystems have been replaced. For the rest of the
+// outage, a bind that holds one is stale even if its server answers again.
+func (l *Lease) Supersede(devices ...uint64) {
+	l.volumes.mu.Lock()
+	defer l.volumes.mu.Unlock()
+	l.volume.superseded = append(l.volume.superseded, devices...)
+}
+
+// Record adds to what the open outage's closing event will report.
+func (l *Lease) Record(outcome Outcome) {
+	l.volumes.mu.Lock()
+	defer l.volumes.mu.Unlock()
+	if o := l.volume.outage; o != nil {
+		o.add(outcome)
+	}
+}
+
+// PodLeaving reports whether the API server now says that the path's pod is going away.
+func (l *Lease) PodLeaving(m Mount) bool { return l.volumes.podState(m.Pod.UID) == PodLeaving }

@@ -1,0 +1,237 @@
+package registry
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/watcher"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// subject is a mount or bind whose health a probe decides.
+type subject struct {
+	look   *look
+	bind   *sighting // nil for the look's own mount
+	entry  mount.Entry
+	result watcher.Result
+}
+
+// filesystem groups the subjects that one probe speaks for. Mounts of different
+// NFS exports can share a device number, and one may be stale while another is well.
+type filesystem struct {
+	device uint64
+	export string
+}
+
+// measurement is what a check learnt beside health.
+type measurement struct {
+	usage watcher.Usage
+	took  time.Duration
+	known bool // whether usage is
+}
+
+var errNotAsked = errors.New("not probed")
+
+// probe asks each of the volume's filesystems, side by side, and sets the verdicts.
+func (v *Volumes) probe(ctx context.Context, vol *volume, looks []*look) measurement {
+	v.mu.Lock()
+	thorough := vol.changed || vol.outage != nil || vol.rota == 0
+	vol.changed = false
+	vol.rota++
+	rota, lateBy, superseded := vol.rota, vol.lateBy, vol.superseded
+	v.mu.Unlock()
+
+	groups := group(looks)
+	var probes sync.WaitGroup
+	for i, members := range groups {
+		ask := func() { v.askFilesystem(ctx, vol, members, thorough, rota) }
+		if i == len(groups)-1 {
+			ask()
+		} else {
+			probes.Go(ask)
+		}
+	}
+	probes.Wait()
+
+	var m measurement
+	subjects := slices.Concat(groups...)
+	for _, s := range subjects {
+		if s.bind == nil {
+			s.look.judge(s.result, lateBy)
+			m.took = max(m.took, s.result.Took)
+			if s.result.Err == nil && !m.known {
+				m.usage, m.known = s.result.Usage, true
+			}
+		}
+	}
+	for _, s := range subjects {
+		if s.bind != nil {
+			s.bind.judge(s.look, s.result, superseded)
+		}
+	}
+	return m
+}
+
+// group lists each filesystem's subjects, those on the host first.
+func group(looks []*look) [][]*subject {
+	var groups [][]*subject
+	index := map[filesystem]int{}
+	add := func(s *subject, of mount.Entry) {
+		s.result.Err = errNotAsked
+		key := filesystem{device: s.entry.Device}
+		if s.entry.IsNFS() {
+			key.export = of.Subtree()
+		}
+		i, found := index[key]
+		if !found {
+			i, groups = len(groups), append(groups, nil)
+			index[key] = i
+		}
+		groups[i] = append(groups[i], s)
+	}
+	for _, l := range looks {
+		if l.mounted && !l.leaving {
+			add(&subject{look: l, entry: l.entry.Entry}, l.entry.Entry)
+		}
+	}
+	for _, l := range looks {
+		for i := range l.seen {
+			add(&subject{look: l, bind: &l.seen[i], entry: l.seen[i].entry}, l.entry.Entry)
+		}
+	}
+	return groups
+}
+
+// askFilesystem probes the first member that can be probed, and lets its answer stand for all.
+//
+// On NFS that holds only for silence. A stale mount and its fresh successor look
+// the same in the table, so each is probed after a change, and one in turn otherwise.
+func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*subject, thorough bool, rota int) {
+	lead := slices.IndexFunc(members, func(s *subject) bool {
+		s.result = v.ask(ctx, vol, s)
+		return !errors.Is(s.result.Err, errNotAsked) && !errors.Is(s.result.Err, watcher.ErrMoved)
+	})
+	if lead < 0 {
+		return
+	}
+	answer, rest := members[lead].result, members[lead+1:]
+	each := members[lead].entry.IsNFS() && (answer.Err == nil || answer.Reason == event.Stale)
+	for i, s := range rest {
+		s.result = answer
+		if each && (thorough || answer.Err != nil || i == rota%len(rest)) {
+			if own := v.ask(ctx, vol, s); !errors.Is(own.Err, errNotAsked) {
+				s.result = own
+			}
+			if s.result.Reason == event.Unresponsive {
+				answer, each = s.result, false
+			}
+		}
+	}
+}
+
+func (v *Volumes) ask(ctx context.Context, vol *volume, s *subject) watcher.Result {
+	target := watcher.Target{Path: s.look.path, Device: s.entry.Device, BlockBacked: s.entry.BlockBacked()}
+	if s.bind != nil {
+		// The way to an enclosed bind may hang, and kubelet unmounts its own binds without telling the proxy.
+		if s.bind.Enclosed || (s.bind.Container.ID == "" && len(s.look.processes.Containers) == 0 && s.entry.Device == s.look.entry.Device) {
+			return watcher.Result{Err: errNotAsked}
+		}
+		target.Path, target.PID = s.bind.Path, s.bind.pid
+	}
+	done, ok := v.touch(s.look.live)
+	if !ok {
+		return watcher.Result{Err: errNotAsked}
+	}
+	result := v.prober.Probe(ctx, target, watcher.Hooks{Released: done, Late: func(took time.Duration) {
+		v.mu.Lock()
+		defer v.mu.Unlock()
+		if vol.lateBy = took; vol.last.Reason != event.Slow {
+			v.wake(vol)
+		}
+	}})
+	if result.Reason != "" && target.PID == 0 && !v.stillThere(s.look.live, target) {
+		result = watcher.Result{Err: watcher.ErrMoved}
+	}
+	if errors.Is(result.Err, watcher.ErrMoved) {
+		v.tableChanged.Send()
+	}
+	return result
+}
+
+// stillThere tells a fault from an unmount: a probe's clone outlives the mount, and sees its daemon end.
+func (v *Volumes) stillThere(r *record, target watcher.Target) bool {
+	done, ok := v.touch(r)
+	if !ok {
+		return false
+	}
+	defer done()
+	point, err := mount.Stat(target.Path)
+	return err == nil && point.Mounted && (point.Device == target.Device || point.Device == 0)
+}
+
+// judge turns a probe's result into the path's verdict. One that says nothing leaves the last in place.
+func (l *look) judge(result watcher.Result, lateBy time.Duration) {
+	health := healthOf(result)
+	switch {
+	case l.standIn:
+		health = Health{Reason: event.NotMounted, Error: "what is mounted at " + l.path + " is not the volume"}
+	case result.Err == nil:
+		l.answered = true
+		if !l.entry.ReadOnly() {
+			l.writable = true
+		} else if l.writable || mount.HasOption(l.entry.SuperOptions, "emergency_ro") {
+			health = Health{Reason: event.ReadOnly, Error: "the filesystem has become read-only"}
+		}
+	case result.Reason == "":
+		return
+	case result.Reason == event.AccessDenied && !l.answered:
+		l.verdict = verdict{known: true, refused: true}
+		return
+	case result.Reason == event.Unresponsive && result.Took < 2*lateBy && result.Took < lateBy+time.Minute:
+		health = Health{Reason: event.Slow, Error: "the last answer took " + event.Duration(lateBy).String()}
+	}
+	if l.verdict.Reason == event.Stale && !health.Faulty() {
+		l.replaced = true // an NFS remount keeps the device number
+	}
+	l.verdict = verdict{known: true, Health: health}
+}
+
+func healthOf(result watcher.Result) Health {
+	if result.Reason == "" {
+		return Health{}
+	}
+	health := Health{Reason: result.Reason, Error: result.Err.Error()}
+	if result.Reason == event.Unresponsive {
+		health.HungSince = result.Began
+	}
+	return health
+}
+
+// judge decides whether a bind is stale. One on another filesystem than its
+// target path is left alone for as long as it works, unless a repair replaced that one.
+func (s *sighting) judge(l *look, result watcher.Result, superseded []uint64) {
+	differs := s.Device != l.entry.Device
+	_, placeholder := s.entry.Placeholder()
+	health := healthOf(result)
+	switch {
+	case !differs && (l.verdict.Faulty() || !s.entry.IsNFS()):
+		s.Health = l.verdict.Health
+	case s.Bare:
+		s.Health = Health{Reason: event.StaleBind, Error: s.Path + " holds a directory of the node's disk"}
+	case placeholder, differs && (s.Enclosed || slices.Contains(superseded, s.Device)):
+		s.Health = Health{Reason: event.StaleBind, Error: s.Path + " holds the old mount"}
+	case health.Faulty() && health.Reason != event.AccessDenied:
+		s.Health = Health{Reason: event.StaleBind, Error: s.Path + " holds the old mount: " + health.Error, HungSince: health.HungSince}
+	case result.Err == nil:
+		s.Health = Health{}
+	}
+	if result.Err == nil || result.Reason != "" {
+		s.Dead = result.Reason == event.Disconnected || result.Reason == event.Stale
+	}
+	s.Dead = s.Dead || s.Bare || placeholder || (l.standIn && !differs)
+	s.works = result.Err == nil && !s.Faulty()
+}

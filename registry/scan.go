@@ -1,0 +1,164 @@
+package registry
+
+import (
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// scan brings the records up to date with the mount table, and has the volumes
+// that changed checked. Callers that wait together share one reading.
+func (v *Volumes) scan() error {
+	asked := time.Now()
+	v.scanning.Lock()
+	defer v.scanning.Unlock()
+	if v.scanned.After(asked) {
+		return nil
+	}
+	began := time.Now()
+	v.tableChanged.Clear()
+	table, err := mount.ReadTable(mount.OwnTable)
+	if failed := err != nil; failed != v.scanFailed {
+		if v.scanFailed = failed; failed {
+			v.opts.Events.Emit(event.WatchDegraded{Source: event.SourceMountTable, Path: mount.OwnTable, Error: err.Error()})
+		} else {
+			v.opts.Events.Emit(event.WatchRestored{Source: event.SourceMountTable, Path: mount.OwnTable})
+		}
+	}
+	if err != nil {
+		return err
+	}
+	v.scanned = began
+
+	stacks := table.Visible()
+	devices := make(map[uint64]struct{})
+	for i := range table {
+		devices[table[i].Device] = struct{}{}
+	}
+	found := v.discover(stacks)
+
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.devices = devices
+	for _, f := range found {
+		if v.records[f.resolved] == nil {
+			rel, _ := mount.Below(v.resolvedDir, f.resolved)
+			r := v.add(VolumeID{f.Driver, f.Handle}, f.place, filepath.Join(v.opts.KubeletDir, rel), f.resolved)
+			r.ephemeral = f.Mode == "Ephemeral"
+		}
+	}
+	v.apply(stacks)
+	return nil
+}
+
+type discovery struct {
+	place
+	volumeData
+	resolved string
+}
+
+// discover reads kubelet's file for each staging or target path that is new.
+func (v *Volumes) discover(stacks []mount.Stack) []discovery {
+	var unknown []discovery
+	v.mu.Lock()
+	for i := range stacks {
+		if path := stacks[i].Path; v.records[path] == nil {
+			if p, ok := v.placeOf(path); ok && p.kind != subPathBind {
+				unknown = append(unknown, discovery{place: p, resolved: path})
+			}
+		}
+	}
+	v.mu.Unlock()
+
+	var found []discovery
+	foreign := map[string]volumeData{}
+	for _, d := range unknown {
+		data, ok := v.foreign[d.resolved]
+		if !ok {
+			if data, ok = readVolumeData(d.resolved); !ok {
+				continue
+			}
+		}
+		// A clone, so that the record does not keep the whole table's text alive.
+		d.volumeData, d.resolved = data, strings.Clone(d.resolved)
+		if v.opts.Accept != nil && !v.opts.Accept(data.Driver) {
+			foreign[d.resolved] = data
+			continue
+		}
+		d.place, _ = v.placeOf(d.resolved)
+		found = append(found, d)
+	}
+	v.foreign = foreign
+	return found
+}
+
+func (v *Volumes) placeOf(resolved string) (place, bool) {
+	if rel, ok := mount.Below(v.resolvedDir, resolved); ok && v.resolvedDir != "" {
+		return parsePlace(rel)
+	}
+	return place{}, false
+}
+
+// apply gives each record its line of the table.
+func (v *Volumes) apply(stacks []mount.Stack) {
+	tops := make(map[*record]*mount.Stack, len(v.records))
+	subPaths := map[*record][]mount.Stack{}
+	for i := range stacks {
+		s := &stacks[i]
+		if r := v.records[s.Path]; r != nil {
+			tops[r] = s
+		} else if p, ok := v.placeOf(s.Path); ok && p.kind == subPathBind {
+			if r := v.records[v.resolvedDir+"/pods"+p.targetSuffix()]; r != nil {
+				subPaths[r] = append(subPaths[r], *s)
+			}
+		}
+	}
+	for _, r := range v.records {
+		if r.update(tops[r], subPaths[r]) {
+			r.volume.changed = true
+			v.wake(r.volume)
+		}
+	}
+}
+
+// update takes the path's top mount, or nil, and reports whether anything is new.
+func (r *record) update(top *mount.Stack, subPaths []mount.Stack) (changed bool) {
+	if !slices.Equal(r.subPaths, subPaths) {
+		for i := range subPaths {
+			subPaths[i].Entry = subPaths[i].Copy()
+		}
+		r.subPaths, changed = subPaths, true
+	}
+	if top == nil {
+		changed = changed || r.mounted
+		r.mounted = false
+		return changed
+	}
+	if r.mounted && r.entry == *top {
+		return changed
+	}
+	if real := r.real(); real.Type != "" && real.Device != top.Device {
+		r.former, r.replaced = real, true
+	}
+	if !r.mounted || r.entry.Device != top.Device {
+		r.verdict = verdict{}
+	}
+	r.entry, r.mounted = mount.Stack{Entry: top.Copy(), Layers: top.Layers}, true
+	_, placeholder := top.Placeholder()
+	r.standIn = placeholder || r.bindsBareStaging()
+	return true
+}
+
+// bindsBareStaging finds a target path that was published while its staging path had lost its mount.
+func (r *record) bindsBareStaging() bool {
+	staging := r.volume.records[0]
+	if r.kind != Target || staging.kind != Staging || staging.entry.Type == "" {
+		return false
+	}
+	dir, name := filepath.Split(staging.resolved)
+	return r.entry.Device != staging.entry.Device && strings.Contains(r.entry.Root, "/"+filepath.Base(dir)+"/"+name)
+}
