@@ -1,14 +1,54 @@
 package main
 
 import (
+	"fmt"
+	"os"
+	"time"
+
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+
+	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/report"
 )
 
-type observeFlags struct{}
+type observeFlags struct {
+	httpEndpoint string
+}
 
-func (*observeFlags) bind(*pflag.FlagSet) {}
+func (f *observeFlags) bind(flags *pflag.FlagSet) {
+	flags.StringVar(&f.httpEndpoint, "http-endpoint", "", `serve /metrics, /healthz and /readyz at this address, such as ":9808"`)
+}
 
-func (*daemon) observe() error { return nil }
+// observe adds what operators look at.
+func (d *daemon) observe() error {
+	f := d.flags
+	d.cleanups = append(d.cleanups, d.log.Release)
+	board := report.NewBoard(
+		report.Identity{Node: f.nodeName, Version: version(), PID: os.Getpid(), Started: time.Now(), Proxy: f.csiAddress, Heals: f.heal},
+		report.Sources{
+			Volumes: d.volumes.List, Providers: d.providers.List, Progress: d.healer.Progress,
+			Paused: func() bool { return d.policy().Paused }, Zone: d.log.Zone,
+		})
+	d.sinks = append(d.sinks, board.Observe)
+	return d.serveHTTP(board)
+}
+
+func (d *daemon) serveHTTP(board *report.Board) error {
+	if d.flags.httpEndpoint == "" {
+		return nil
+	}
+	metrics := report.NewMetrics(board)
+	endpoint, err := report.Listen(d.flags.httpEndpoint, metrics)
+	if err != nil {
+		return fmt.Errorf("--http-endpoint: %w", err)
+	}
+	d.cleanups = append(d.cleanups, endpoint.Close)
+	d.sinks = append(d.sinks, metrics.Observe, endpoint.Observe)
+	d.volumes.Subscribe(metrics.Checked)
+	d.base = append(d.base, monitor.Service{Run: endpoint.Run})
+	d.acting = append(d.acting, monitor.Loop(endpoint.ReadyUntil, nil))
+	return nil
+}
 
 func terminalCommands() []*cobra.Command { return nil }

@@ -5,9 +5,9 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
-	"reflect"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 
 	"google.golang.org/grpc/grpclog"
@@ -43,6 +43,10 @@ func (f *Format) Set(value string) error {
 type Log struct {
 	node string
 	zone atomic.Pointer[string]
+
+	mu       sync.Mutex
+	held     []event.Event
+	released bool
 }
 
 // NewLog sends everything that this process logs, its libraries included,
@@ -63,18 +67,50 @@ func NewLog(out io.Writer, format Format, verbosity int, node string) *Log {
 // SetZone adds the node's zone to every later line.
 func (l *Log) SetZone(zone string) { l.zone.Store(&zone) }
 
-// Write is an event.Sink.
-func (l *Log) Write(e event.Event) {
-	pairs := []any{"event", event.Name(e), "node", l.node}
-	if zone := l.zone.Load(); zone != nil && *zone != "" {
-		pairs = append(pairs, "zone", *zone)
+// Zone returns what SetZone was given, or "".
+func (l *Log) Zone() string {
+	if zone := l.zone.Load(); zone != nil {
+		return *zone
 	}
-	value := reflect.ValueOf(e)
-	for _, field := range reflect.VisibleFields(value.Type()) {
-		key, option, _ := strings.Cut(field.Tag.Get("json"), ",")
-		if v := value.FieldByIndex(field.Index); key != "" && (option != "omitempty" || !v.IsZero()) {
-			pairs = append(pairs, key, v.Interface())
-		}
+	return ""
+}
+
+// Write is an event.Sink. Events about volumes wait for MonitorStarted, since
+// that line tells a reader to forget the outages that came before it.
+func (l *Log) Write(e event.Event) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if _, ofVolume := e.(event.OfVolume); ofVolume && !l.released {
+		l.held = append(l.held, e)
+		return
+	}
+	l.write(e)
+	if _, started := e.(event.MonitorStarted); started {
+		l.release()
+	}
+}
+
+// Release writes the events that wait, for a monitor that ends without having started.
+func (l *Log) Release() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.release()
+}
+
+func (l *Log) release() {
+	for _, e := range l.held {
+		l.write(e)
+	}
+	l.held, l.released = nil, true
+}
+
+func (l *Log) write(e event.Event) {
+	pairs := []any{"event", event.Name(e), "node", l.node}
+	if zone := l.Zone(); zone != "" {
+		pairs = append(pairs, "zone", zone)
+	}
+	for key, value := range keysOf(e) {
+		pairs = append(pairs, key, value)
 	}
 	for i, item := range pairs {
 		if text, ok := item.(string); ok && strings.Contains(text, "\n") {

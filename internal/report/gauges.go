@@ -1,0 +1,90 @@
+package report
+
+import (
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// gauges are computed at each scrape, so they cost nothing in between, and a
+// volume's series go when it does.
+type gauges struct {
+	status func() Status
+
+	info, paused, configRejected, degraded, providerUp *prometheus.Desc
+	condition, outage, stalled, alternative            *prometheus.Desc
+}
+
+func newGauges(status func() Status) *gauges {
+	desc := func(name, help string, labels ...string) *prometheus.Desc {
+		return prometheus.NewDesc(prefix+name, help, labels, nil)
+	}
+	return &gauges{
+		status:         status,
+		info:           desc("monitor_info", "Always 1. The zone is empty without the API server.", "version", "zone"),
+		paused:         desc("paused", "1 while the emergency stop is on."),
+		configRejected: desc("config_rejected", "1 while the configuration file is wrong and an older one is in force."),
+		degraded:       desc("watches_degraded", "Event sources that have failed, for which polling covers.", "source"),
+		providerUp:     desc("provider_up", "1 if the provider answers and passed its last health check.", "provider"),
+		condition:      desc("volume_condition", "Always 1, with the volume's present condition.", "driver", "volume", "condition", "reason"),
+		outage:         desc("volume_outage_seconds", "Age of the volume's open outage.", "driver", "volume"),
+		stalled:        desc("volume_stalled", "1 once the open outage's recovery has stalled.", "driver", "volume", "cause"),
+		alternative:    desc("volume_failover_alternative", "The failover alternative in use, counted from 1.", "driver", "volume"),
+	}
+}
+
+// Describe implements prometheus.Collector.
+func (g *gauges) Describe(out chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{
+		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.condition, g.outage, g.stalled, g.alternative,
+	} {
+		out <- desc
+	}
+}
+
+// Collect implements prometheus.Collector.
+func (g *gauges) Collect(out chan<- prometheus.Metric) {
+	set := func(desc *prometheus.Desc, value float64, labels ...string) {
+		for i := range labels {
+			labels[i] = label(labels[i])
+		}
+		out <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, labels...)
+	}
+	status := g.status()
+	set(g.info, 1, status.Version, status.Zone)
+	set(g.paused, one(status.Paused))
+	set(g.configRejected, one(status.ConfigError != ""))
+
+	degraded := map[event.Source]float64{event.SourceDirectory: 0, event.SourceMountTable: 0, event.SourceFUSE: 0, event.SourceProbe: 0}
+	for _, watch := range status.Degraded {
+		degraded[watch.Source]++
+	}
+	for source, count := range degraded {
+		set(g.degraded, count, string(source))
+	}
+	for _, provider := range status.Providers {
+		set(g.providerUp, one(provider.Up), provider.Name)
+	}
+	for _, v := range status.Volumes {
+		set(g.condition, 1, v.Driver, v.Handle, string(v.Condition), string(v.Reason))
+		if v.Condition == registry.Unhealthy {
+			set(g.outage, time.Since(v.Since).Seconds(), v.Driver, v.Handle)
+		}
+		if v.Stalled {
+			set(g.stalled, 1, v.Driver, v.Handle, string(v.Cause))
+		}
+		if v.Alternative > 0 {
+			set(g.alternative, float64(v.Alternative), v.Driver, v.Handle)
+		}
+	}
+}
+
+func one(holds bool) float64 {
+	if holds {
+		return 1
+	}
+	return 0
+}

@@ -1,0 +1,96 @@
+package report
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// Status is one monitor's state. Its JSON form is that of "csi-medic status -o json".
+type Status struct {
+	Identity
+	Zone   string `json:"zone,omitempty"`
+	Paused bool   `json:"paused"`
+	// ConfigError is set while the configuration file is not the one in force.
+	ConfigError string                  `json:"configError,omitempty"`
+	Degraded    []event.WatchDegraded   `json:"degraded"`
+	Providers   []registry.ClientStatus `json:"providers"`
+	Volumes     []VolumeStatus          `json:"volumes"`
+	// Events holds the latest, oldest first.
+	Events []Recent `json:"events"`
+}
+
+// VolumeStatus is a volume's condition, and how its repair stands.
+type VolumeStatus struct {
+	registry.VolumeID
+	// Name is that of the PersistentVolume, or of an inline volume in its pod.
+	Name      string             `json:"name,omitempty"`
+	Condition registry.Condition `json:"condition"`
+	Since     time.Time          `json:"since,omitzero"`
+	Reason    event.Reason       `json:"reason,omitempty"`
+	Error     string             `json:"error,omitempty"`
+	Outage    string             `json:"outage,omitempty"`
+	Server    string             `json:"server,omitempty"`
+	Pods      []string           `json:"pods"`
+	PodNames  []string           `json:"podNames,omitempty"`
+
+	Attempts  int         `json:"attempts"`
+	NextRetry time.Time   `json:"nextRetry,omitzero"`
+	Cause     event.Cause `json:"cause,omitempty"`
+	Detail    string      `json:"detail,omitempty"`
+	Stalled   bool        `json:"stalled,omitempty"`
+	// Alternative is the failover alternative in use, counted from 1.
+	Alternative int    `json:"alternative,omitempty"`
+	Address     string `json:"address,omitempty"`
+}
+
+// DescribeVolume returns what the inventory alone knows of a volume.
+func DescribeVolume(v registry.Volume) VolumeStatus {
+	subject := v.Subject(v.Pods())
+	status := VolumeStatus{
+		VolumeID: v.ID, Condition: cmp.Or(v.Condition, registry.Unknown), Since: v.Since, Reason: v.Reason, Error: v.Error,
+		Outage: v.Outage, Server: subject.Server, Pods: subject.Pods, PodNames: subject.PodNames,
+	}
+	for _, m := range v.Mounts {
+		status.Name = cmp.Or(status.Name, m.Name)
+	}
+	return status
+}
+
+func (v VolumeStatus) with(p repair.Progress) VolumeStatus {
+	v.Alternative, v.Address = p.Alternative, p.Address
+	if v.Condition == registry.Unhealthy {
+		v.Attempts, v.NextRetry, v.Cause, v.Detail = p.Attempts, p.NextAttempt, p.Cause, p.Detail
+	}
+	return v
+}
+
+// Recent is an event, put briefly.
+type Recent struct {
+	Time  time.Time `json:"time"`
+	Event string    `json:"event"`
+	// Object is the volume's handle or the provider's name, if it is about either.
+	Object  string `json:"object,omitempty"`
+	Message string `json:"message"`
+}
+
+func recentOf(at time.Time, e event.Event) Recent {
+	recent := Recent{Time: at, Event: event.Name(e)}
+	words := []string{e.Summary()}
+	for key, value := range keysOf(e) {
+		switch {
+		case key == "volume" || key == "provider":
+			recent.Object = fmt.Sprint(value)
+		case !slices.Contains([]string{"driver", "pods", "outage", "namespaces"}, key):
+			words = append(words, fmt.Sprintf("%s=%v", key, value))
+		}
+	}
+	recent.Message = strings.Join(words, " ")
+	return recent
+}
