@@ -2,11 +2,16 @@
 package e2e
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
+	"time"
 
+	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/csi-medic/csi-medic/test/driver"
+	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
 	"github.com/csi-medic/csi-medic/test/sandbox"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -77,4 +82,72 @@ func reads(t *testing.T, c *node.Container, path, want string) {
 	got, err := c.Read(path)
 	require.NoError(t, err)
 	require.Equal(t, want, got)
+}
+
+// mountCalls counts the driver's stage and publish calls.
+func (b *bed) mountCalls() int { return len(b.driver.Calls(driver.Stage, driver.Publish)) }
+
+// configure replaces the configuration file as kubelet replaces a ConfigMap, and returns its flag.
+func (b *bed) configure(text string) string {
+	b.t.Helper()
+	dir := filepath.Join(b.Dir, "config")
+	require.NoError(b.t, os.MkdirAll(dir, 0o755))
+	version, err := os.MkdirTemp(dir, "..version")
+	require.NoError(b.t, err)
+	require.NoError(b.t, os.WriteFile(version+"/config.yaml", []byte(text), 0o644))
+	require.NoError(b.t, os.Symlink(filepath.Base(version), dir+"/..data_tmp"))
+	require.NoError(b.t, os.Rename(dir+"/..data_tmp", dir+"/..data"))
+	if err := os.Symlink("..data/config.yaml", dir+"/config.yaml"); !os.IsExist(err) {
+		require.NoError(b.t, err)
+	}
+	return "--config=" + dir + "/config.yaml"
+}
+
+// restart stops the monitor and starts another, with more flags.
+func (b *bed) restart(flags ...string) {
+	b.t.Helper()
+	b.monitor.Stop()
+	b.start(flags...)
+}
+
+// awaitNotes waits until the monitor has stored the nested mounts of this many volumes' containers.
+func (b *bed) awaitNotes(volumes int) {
+	b.t.Helper()
+	node.Eventually(b.t, "nested mounts are noted", func() bool { return len(b.stateFiles("containers")) == volumes })
+}
+
+func (b *bed) stateFiles(kind string) []string {
+	files, err := filepath.Glob(filepath.Join(b.StateDir, kind, "*.json"))
+	require.NoError(b.t, err)
+	return files
+}
+
+// awaitProbes waits until a volume's daemons have been probed n more times.
+func (b *bed) awaitProbes(v *node.Volume, n int) {
+	b.t.Helper()
+	want := v.Stats().Ops[filesystem.Statfs] + n
+	node.Eventually(b.t, "the volume is probed", func() bool { return v.Stats().Ops[filesystem.Statfs] >= want })
+}
+
+// awaitTicks waits until a monitor with a short poll has looked at everything n more times.
+func (b *bed) awaitTicks(n int) {
+	b.t.Helper()
+	witness := b.volume()
+	pod := b.NewPod(witness)
+	b.awaitProbes(witness, n+2)
+	pod.Delete()
+}
+
+func eventuallyReads(t *testing.T, c *node.Container, path, want string) {
+	t.Helper()
+	node.Eventually(t, "the container reads "+path, func() bool {
+		got, err := c.Read(path)
+		return err == nil && got == want
+	})
+}
+
+// awaitShape waits for mounts that are on their way to be as they were.
+func awaitShape(t *testing.T, want []string, table func() node.Table) {
+	t.Helper()
+	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.Equal(c, want, table().Shape()) }, node.Patience, 5*time.Millisecond)
 }

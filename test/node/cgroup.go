@@ -68,3 +68,9 @@ func (c cgroup) remove() {
 		_ = unix.Rmdir(filepath.Dir(dir))
 	}
 }
+
+// Adopt puts a process that is no container, such as a sandbox's own, into the pod's cgroup.
+func (p *Pod) Adopt(pid int) {
+	p.node.t.Helper()
+	must(p.node.t, p.newCgroup().enter(p.node, pid))
+}

@@ -40,6 +40,9 @@ func (n *Node) LaunchMonitor(flags ...string) *Monitor {
 	m := &Monitor{}
 	races := filepath.Join(n.Dir, n.unique("race"))
 	cmd := n.Command("run", append([]string{"--logging-format=json", "--provider-dir=" + n.ProviderDir}, flags...)...)
+	if len(n.Wrapper) > 0 {
+		cmd.Path, cmd.Args = n.Wrapper[0], slices.Concat(n.Wrapper, cmd.Args)
+	}
 	cmd.Env = append(cmd.Env, "GORACE=atexit_sleep_ms=0 log_path="+races)
 	cmd.Stderr = &m.log
 	cmd.WaitDelay = time.Second // for a child that has inherited the log

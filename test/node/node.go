@@ -21,6 +21,8 @@ type Node struct {
 	KubeletDir  string
 	StateDir    string // a tmpfs of its own
 	ProviderDir string
+	// Wrapper, if set, is a program with arguments through which monitors are started.
+	Wrapper []string
 
 	t       T
 	testbed string
