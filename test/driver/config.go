@@ -51,6 +51,8 @@ type Config struct {
 
 	Registration string // a socket on which to offer kubelet's plugin registration
 	Advertise    string // the endpoint that kubelet is told; Endpoint if empty
+
+	Monitor string // csi-medic's path and the flags of "run", between spaces, to be run as a child
 }
 
 // Bind defines the flags of "testbed driver", with c's values as their defaults.
@@ -67,6 +69,7 @@ func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.BoolVar(&c.Attach, "attach", c.Attach, "attach volumes and require a publish_context")
 	flags.StringVar(&c.Registration, "registration", c.Registration, "socket for kubelet's plugin registration")
 	flags.StringVar(&c.Advertise, "advertise", c.Advertise, "endpoint to give kubelet (default -endpoint)")
+	flags.StringVar(&c.Monitor, "monitor", c.Monitor, "run csi-medic as a child: its path and the flags of run, between spaces")
 }
 
 // Args returns the arguments that make the testbed program this driver.

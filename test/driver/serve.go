@@ -54,6 +54,10 @@ func Serve(ctx context.Context, c Config) error {
 	if err := serve(server, endpoint); err != nil {
 		return err
 	}
+	awaitMonitor, err := c.startMonitor(ctx)
+	if err != nil {
+		return err
+	}
 	// Last, because kubelet dials the endpoint as soon as it sees this socket.
 	if c.Registration != "" {
 		server := grpc.NewServer()
@@ -63,5 +67,6 @@ func Serve(ctx context.Context, c Config) error {
 		}
 	}
 	control.Ready()
+	defer awaitMonitor()
 	return group.Wait()
 }
