@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"fmt"
 	"os"
 	"time"
@@ -8,8 +9,10 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/csi-medic/csi-medic/internal/control"
 	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 type observeFlags struct {
@@ -31,7 +34,23 @@ func (d *daemon) observe() error {
 			Paused: func() bool { return d.policy().Paused }, Zone: d.log.Zone,
 		})
 	d.sinks = append(d.sinks, board.Observe)
+	d.serveCommands(board)
 	return d.serveHTTP(board)
+}
+
+func (d *daemon) serveCommands(board *report.Board) {
+	pause := &monitor.PauseWatch{Pause: d.pause, Changed: func(on bool) {
+		d.emit(event.PauseChanged{Paused: on})
+		d.healer.Reconsider()
+	}}
+	server := &control.Server{
+		StateDir: d.flags.stateDir, Status: board.Status, Heal: d.healer.Heal, Events: d.emit,
+		PauseChanged: func() bool { pause.Look(); return d.policy().Paused },
+	}
+	listening := make(chan struct{})
+	d.acting = append(d.acting,
+		monitor.Loop(pause.Run, nil),
+		monitor.Loop(func(ctx context.Context) { server.Run(ctx, func() { close(listening) }) }, listening))
 }
 
 func (d *daemon) serveHTTP(board *report.Board) error {
@@ -51,4 +70,6 @@ func (d *daemon) serveHTTP(board *report.Board) error {
 	return nil
 }
 
-func terminalCommands() []*cobra.Command { return nil }
+func terminalCommands() []*cobra.Command {
+	return []*cobra.Command{statusCommand(), checkCommand(), doctorCommand(), healCommand(), pauseCommand(), resumeCommand()}
+}

@@ -1,0 +1,46 @@
+package doctor
+
+import (
+	"context"
+	"slices"
+
+	"github.com/csi-medic/csi-medic/internal/proc"
+)
+
+// Level says how much a finding matters.
+type Level string
+
+// The levels.
+const (
+	OK   Level = "ok"
+	Warn Level = "warn" // the monitor does its job, less well
+	Fail Level = "FAIL" // a part of its job cannot be done
+)
+
+// Finding is one thing that was looked at. A lack has a consequence and a fix.
+type Finding struct {
+	Level       Level  `json:"level"`
+	Topic       string `json:"topic"`
+	Found       string `json:"found"`
+	Consequence string `json:"consequence,omitempty"`
+	Fix         string `json:"fix,omitempty"`
+}
+
+func well(topic, found string) Finding { return Finding{Level: OK, Topic: topic, Found: found} }
+
+// Options are the settings that the monitor has, or will have.
+type Options struct {
+	KubeletDir, StateDir string
+	// Config is the path of the configuration file, if there is one.
+	Config string
+}
+
+// Examine looks at the node as this process sees it.
+func Examine(ctx context.Context, opts Options) []Finding {
+	privileges := readCapabilities()
+	return slices.Concat(
+		readKernel(privileges).judge(),
+		[]Finding{privileges.judge(), judgeHostPIDs(proc.SeesNode()), readSELinux().judge(), readInotify().judge(), examineStateDir(opts.StateDir)},
+		examineKubelet(ctx, opts),
+	)
+}

@@ -1,0 +1,95 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"path/filepath"
+	"slices"
+
+	"github.com/csi-medic/csi-medic/internal/config"
+	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/mount"
+	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// examineKubelet looks at kubelet's directory, and at the configuration in the light of its volumes.
+func examineKubelet(ctx context.Context, opts Options) (findings []Finding) {
+	const topic = "kubelet directory"
+	volumes, censusErr := monitor.Census(ctx, opts.KubeletDir)
+	if censusErr != nil {
+		findings = append(findings, Finding{Fail, topic, censusErr.Error(), "no volume is watched",
+			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"})
+	} else {
+		findings = append(findings, well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir))
+	}
+	if opts.Config == "" {
+		return findings
+	}
+	policy, err := config.Load(opts.Config)
+	if err != nil {
+		return append(findings, Finding{Fail, "configuration", err.Error(), "a monitor does not start, and one that runs keeps its old settings", "correct the file"})
+	}
+	findings = append(findings, well("configuration", opts.Config+" is valid"))
+	if censusErr == nil {
+		findings = append(findings, judgeFailover(policy.Failover, volumes)...)
+	}
+	return findings
+}
+
+func examinePropagation(kubeletDir string) Finding {
+	pods, _ := filepath.Abs(filepath.Join(kubeletDir, "pods"))
+	pods, _ = filepath.EvalSymlinks(pods)       // the census has just been there,
+	table, _ := mount.ReadTable(mount.OwnTable) // and has read this
+	var holder mount.Entry
+	for _, stack := range table.Visible() {
+		if _, below := mount.Below(stack.Path, pods); below && len(stack.Path) > len(holder.Path) {
+			holder = stack.Entry
+		}
+	}
+	return judgePropagation(holder)
+}
+
+// judgePropagation takes the mount that holds kubelet's pods.
+func judgePropagation(holder mount.Entry) Finding {
+	const (
+		topic = "mount propagation"
+		fix   = "mount kubelet's directory with mountPropagation: Bidirectional; on the host, make it shared with mount --make-rshared"
+	)
+	switch holder.Propagation() {
+	case mount.Shared:
+		return well(topic, holder.Path+" is shared")
+	case mount.Slave:
+		return Finding{Warn, topic, holder.Path + " only receives mounts", "faults are reported, but a repair would not reach the host", fix}
+	default:
+		return Finding{Fail, topic, holder.Path + " is private", "new volumes are not seen, and old ones are kept from detaching", fix}
+	}
+}
+
+// judgeFailover gives each volume to the first rule that matches, as the healer does.
+func judgeFailover(rules []repair.Failover, volumes []registry.Volume) (findings []Finding) {
+	const topic = "failover"
+	for i, rule := range rules {
+		matched, applied := 0, 0
+		for _, v := range volumes {
+			if rule.Matches(v.ID) {
+				matched++
+			}
+			if slices.IndexFunc(rules, func(r repair.Failover) bool { return r.Matches(v.ID) }) == i {
+				applied++
+			}
+		}
+		name := fmt.Sprintf("failover[%d] (%s, %q)", i, rule.Driver, rule.Volumes)
+		switch {
+		case matched == 0:
+			findings = append(findings, Finding{Warn, topic, name + " matches no volume on this node", "it makes nothing fail over here",
+				`if such a volume runs here, compare the driver and the glob with the handles that "csi-medic check" lists`})
+		case applied == 0:
+			findings = append(findings, Finding{Warn, topic, name + " matches only volumes that an earlier rule takes", "its alternatives are never tried",
+				"put the narrower rule first"})
+		default:
+			findings = append(findings, well(topic, fmt.Sprintf("%s applies; volumes: %d", name, applied)))
+		}
+	}
+	return findings
+}

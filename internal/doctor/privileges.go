@@ -1,0 +1,82 @@
+package doctor
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// capabilities is the effective set's first word, which holds all that the monitor needs.
+type capabilities uint32
+
+func readCapabilities() capabilities {
+	var data [2]unix.CapUserData
+	_ = unix.Capget(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &data[0]) // a failure reads as none
+	return capabilities(data[0].Effective)
+}
+
+func (c capabilities) has(capability int) bool { return c&(1<<capability) != 0 }
+
+func (c capabilities) judge() Finding {
+	var held, missing, lost []string
+	for _, need := range []struct {
+		capability int
+		name, loss string
+	}{
+		{unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "nothing can be repaired"},
+		{unix.CAP_SYS_CHROOT, "CAP_SYS_CHROOT", "containers cannot be entered"},
+		{unix.CAP_SYS_PTRACE, "CAP_SYS_PTRACE", "other users' containers and FUSE daemons cannot be seen"},
+		{unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE", "other users' directories cannot be reached"},
+	} {
+		if c.has(need.capability) {
+			held = append(held, need.name)
+		} else {
+			missing, lost = append(missing, need.name), append(lost, need.loss)
+		}
+	}
+	if missing == nil {
+		return well("privileges", "has "+strings.Join(held, ", "))
+	}
+	return Finding{Fail, "privileges", "lacks " + strings.Join(missing, ", "), strings.Join(lost, "; "),
+		"run as root; in a pod, set securityContext.privileged: true"}
+}
+
+func judgeHostPIDs(seesNode bool) Finding {
+	if seesNode {
+		return well("host PIDs", "the node's processes are visible")
+	}
+	return Finding{Fail, "host PIDs", "only this container's processes are visible",
+		"running containers are not mended, and a hung mount is not replaced since its writers cannot be seen", "set hostPID: true on the pod"}
+}
+
+type selinux struct {
+	enforcing bool
+	// label is this process's, such as "system_u:system_r:spc_t:s0".
+	label string
+}
+
+func readSELinux() selinux {
+	return selinux{enforcing: readSetting("/sys/fs/selinux/enforce") == "1", label: readSetting("/proc/self/attr/current")}
+}
+
+func (s selinux) judge() Finding {
+	parts := strings.Split(s.label, ":")
+	switch {
+	case !s.enforcing:
+		return well("SELinux", "not enforcing")
+	case len(parts) > 2 && slices.Contains([]string{"spc_t", "super_t", "unconfined_t", "unconfined_service_t"}, parts[2]):
+		return well("SELinux", "enforcing, and this process has the type "+parts[2])
+	default:
+		return Finding{Warn, "SELinux", "enforcing, and this process is confined as " + s.label,
+			"the policy may refuse mounts, drivers' sockets and entry into containers",
+			"set securityContext.seLinuxOptions.type to spc_t, or to super_t on Bottlerocket"}
+	}
+}
+
+// readSetting returns a file of the kernel's, or "" if there is none.
+func readSetting(path string) string {
+	text, _ := os.ReadFile(path)
+	return strings.Trim(string(text), "\x00\n")
+}

@@ -1,0 +1,40 @@
+package monitor
+
+import (
+	"context"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/pace"
+)
+
+// pauseEvery is how soon a monitor that was not told notices the switch. A stop
+// does not wait for that, since each decision looks at the file.
+const pauseEvery = 2 * time.Second
+
+// PauseWatch notices when the emergency stop is switched.
+type PauseWatch struct {
+	Pause Pause
+	// Changed is called once for each change. A stop found at the start is one.
+	Changed func(on bool)
+
+	mu sync.Mutex // held across Changed, to keep changes in order
+	on bool
+}
+
+// Look reads the switch now.
+func (w *PauseWatch) Look() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if on := w.Pause.On(); on != w.on {
+		w.on = on
+		w.Changed(on)
+	}
+}
+
+// Run looks until ctx ends.
+func (w *PauseWatch) Run(ctx context.Context) {
+	for w.Look(); pace.Sleep(ctx, pauseEvery); {
+		w.Look()
+	}
+}

@@ -1,0 +1,94 @@
+package monitor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/probechild"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher"
+)
+
+// surveySlack is what a survey may take beyond its probes.
+const surveySlack = 10 * time.Second
+
+// Survey probes each of the node's volumes once, and keeps no state. It returns
+// even if a volume hangs: what is stuck is a child, for which nobody waits.
+func Survey(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]registry.Volume, error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var probing sync.WaitGroup
+	defer probing.Wait()
+	defer cancel()
+	prober := &probechild.Prober{}
+	probing.Go(func() { prober.Run(ctx) })
+	return survey(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: prober.Probe, ProbeTimeout: probeTimeout})
+}
+
+// Census lists the node's volumes without probing any.
+func Census(ctx context.Context, kubeletDir string) ([]registry.Volume, error) {
+	return survey(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: func(watcher.Target, func()) (watcher.Usage, error) {
+		return watcher.Usage{}, errors.New("not probed")
+	}})
+}
+
+func survey(ctx context.Context, opts registry.VolumeOptions) ([]registry.Volume, error) {
+	if opts.KubeletDir == "" {
+		return nil, errors.New("--kubelet-dir is empty")
+	}
+	limit := 2*opts.ProbeTimeout + surveySlack
+	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no end after %v", limit))
+	defer cancel()
+	type outcome struct {
+		volumes []registry.Volume
+		err     error
+	}
+	done := make(chan outcome, 1)
+	go func() {
+		var o outcome
+		defer func() { done <- o }()
+		var inventory *registry.Volumes
+		if inventory, o.err = registry.NewVolumes(opts); o.err != nil {
+			return
+		}
+		if o.err = checkReadable(opts.KubeletDir); o.err == nil {
+			o.volumes, o.err = inventory.Survey(ctx)
+		}
+	}()
+	select {
+	case <-ctx.Done():
+		return nil, fmt.Errorf("looking at the volumes in %s: %w", opts.KubeletDir, context.Cause(ctx))
+	case o := <-done:
+		return o.volumes, o.err
+	}
+}
+
+// checkReadable keeps a user who may not read kubelet's files from finding no volumes, and so no fault.
+func checkReadable(kubeletDir string) error {
+	pods, err := filepath.Abs(filepath.Join(kubeletDir, "pods"))
+	if err == nil {
+		pods, err = filepath.EvalSymlinks(pods)
+	}
+	if err == nil {
+		_, err = os.ReadDir(pods)
+	}
+	if err != nil {
+		return err
+	}
+	table, err := mount.ReadTable(mount.OwnTable)
+	for _, entry := range table {
+		rel, below := mount.Below(pods, entry.Path)
+		if target, _ := filepath.Match("*/volumes/kubernetes.io~csi/*/mount", rel); below && target {
+			if _, err := os.ReadFile(strings.TrimSuffix(entry.Path, "mount") + "vol_data.json"); errors.Is(err, os.ErrPermission) {
+				return err
+			}
+		}
+	}
+	return err
+}

@@ -1,0 +1,130 @@
+package terminal
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/internal/control"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// HealOptions says which volume to repair.
+type HealOptions struct {
+	StateDir string
+	// Volume is a handle, or else the name of a PersistentVolume. Driver, if set, narrows it down.
+	Volume, Driver string
+	DryRun         bool
+}
+
+// Heal has one of the node's monitors make one attempt now, or say what it would do.
+func (t Terminal) Heal(ctx context.Context, opts HealOptions) error {
+	monitors, _, err := t.findMonitors(ctx, opts.StateDir)
+	if err != nil {
+		return err
+	}
+	id, able, err := choose(monitors, opts)
+	if err != nil {
+		return err
+	}
+	var reply control.HealReply
+	for i, m := range able {
+		next, err := m.Monitor.Heal(ctx, control.HealRequest{Volume: id, DryRun: opts.DryRun})
+		if err != nil {
+			return fmt.Errorf(`%w; a repair that has begun goes on, so see "csi-medic status"`, err)
+		}
+		// Another monitor may hold the driver's lock, or know the requests.
+		passed := len(next.Steps) == 0 && (next.Cause == event.OtherHealer || next.Cause == event.NoRequest)
+		if i == 0 || !passed || next.Cause == event.NoRequest {
+			reply = next
+		}
+		if !passed {
+			break
+		}
+	}
+	return t.showHeal(id, reply, opts.DryRun)
+}
+
+// choose finds the volume, and the monitors that see it. Those come first that
+// find it unhealthy, and among them a proxy, which can hold kubelet back.
+func choose(monitors []running, opts HealOptions) (registry.VolumeID, []running, error) {
+	id, err := resolve(monitors, opts)
+	if err != nil {
+		return id, nil, err
+	}
+	rank := map[control.Monitor]int{}
+	var able []running
+	for _, m := range monitors {
+		for _, v := range m.Reply.Volumes {
+			if v.VolumeID != id {
+				continue
+			}
+			able = append(able, m)
+			if v.Condition != registry.Unhealthy {
+				rank[m.Monitor] += 2
+			}
+			if m.Reply.Proxy == "" {
+				rank[m.Monitor]++
+			}
+		}
+	}
+	slices.SortStableFunc(able, func(a, b running) int { return cmp.Compare(rank[a.Monitor], rank[b.Monitor]) })
+	return id, able, nil
+}
+
+func resolve(monitors []running, opts HealOptions) (registry.VolumeID, error) {
+	var byHandle, byName []registry.VolumeID
+	for _, m := range monitors {
+		for _, v := range m.Reply.Volumes {
+			switch {
+			case opts.Driver != "" && v.Driver != opts.Driver:
+			case v.Handle == opts.Volume && !slices.Contains(byHandle, v.VolumeID):
+				byHandle = append(byHandle, v.VolumeID)
+			case v.Name != "" && v.Name == opts.Volume && !slices.Contains(byName, v.VolumeID):
+				byName = append(byName, v.VolumeID)
+			}
+		}
+	}
+	found := byHandle
+	if len(found) == 0 {
+		found = byName
+	}
+	switch len(found) {
+	case 0:
+		return registry.VolumeID{}, fmt.Errorf(`no volume %q is on this node; "csi-medic status" lists them`, opts.Volume)
+	case 1:
+		return found[0], nil
+	}
+	var choices []string
+	for _, id := range found {
+		choices = append(choices, fmt.Sprintf("--driver %s %q", id.Driver, id.Handle))
+	}
+	return registry.VolumeID{}, fmt.Errorf("%q could be several volumes; give one of: %s", opts.Volume, strings.Join(choices, ", "))
+}
+
+func (t Terminal) showHeal(id registry.VolumeID, reply control.HealReply, dryRun bool) error {
+	if reply.Unneeded {
+		t.say("Volume %s is not unhealthy. Nothing was done.", id.Handle)
+		return nil
+	}
+	if len(reply.Steps) > 0 {
+		t.say("Steps for volume %s of %s:", id.Handle, id.Driver)
+	}
+	for i, step := range reply.Steps {
+		t.say("  %d. %s", i+1, step)
+	}
+	switch {
+	case reply.Error != "" && dryRun:
+		return fmt.Errorf("volume %s would not be repaired: %s", id.Handle, reply.Error)
+	case reply.Error != "":
+		return fmt.Errorf("volume %s was not repaired: %s", id.Handle, reply.Error)
+	case dryRun:
+		t.say("This was a dry run. Nothing was done.")
+	default:
+		t.say("Volume %s works again.", id.Handle)
+	}
+	return nil
+}

@@ -1,0 +1,147 @@
+package terminal
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// maxEvents is how many events the table shows. JSON has all that are kept.
+const maxEvents = 10
+
+// nodeStatus is the output of "status -o json".
+type nodeStatus struct {
+	Monitors []report.Status `json:"monitors"`
+	// Unresponsive holds the sockets of monitors that did not answer.
+	Unresponsive []string `json:"unresponsive,omitempty"`
+}
+
+// Status shows every monitor on the node.
+func (t Terminal) Status(ctx context.Context, stateDir string, output Output) error {
+	monitors, silent, err := t.findMonitors(ctx, stateDir)
+	if err != nil {
+		return err
+	}
+	node := nodeStatus{Unresponsive: silent}
+	for _, m := range monitors {
+		node.Monitors = append(node.Monitors, m.Reply)
+	}
+	if output == JSON {
+		return printJSON(t, node)
+	}
+	for i, status := range node.Monitors {
+		if i > 0 {
+			t.say("")
+		}
+		t.showMonitor(status, time.Now())
+	}
+	return nil
+}
+
+func (t Terminal) showMonitor(s report.Status, now time.Time) {
+	role := "reports only"
+	if len(s.Heals) > 0 {
+		role = "heals " + strings.Join(s.Heals, ",")
+	}
+	if s.Proxy != "" {
+		role += ", in front of " + s.Proxy
+	}
+	t.say("Monitor %s on %s: process %d, up %s, %s", s.Version, s.Node, s.PID, brief(now.Sub(s.Started)), role)
+	if s.Paused {
+		t.say("PAUSED: nothing is repaired or evicted")
+	}
+	if s.ConfigError != "" {
+		t.say("Configuration rejected: %s", s.ConfigError)
+	}
+	for _, watch := range s.Degraded {
+		t.say("Degraded: %s: %s", strings.TrimSpace(string(watch.Source)+" "+watch.Path), watch.Error)
+	}
+	if len(s.Providers)+len(s.Volumes) == 0 {
+		t.say("No providers and no volumes.")
+	}
+
+	var providers, events [][]string
+	for _, p := range s.Providers {
+		condition := map[bool]string{true: "Up", false: "Down"}[p.Up]
+		providers = append(providers, []string{p.Name, condition, brief(now.Sub(p.Since)), p.Socket})
+	}
+	t.table("PROVIDER\tCONDITION\tSINCE\tSOCKET", providers)
+	t.showVolumes(s.Volumes, now)
+	for _, e := range s.Events[max(0, len(s.Events)-maxEvents):] {
+		events = append(events, []string{brief(now.Sub(e.Time)), e.Event, e.Object, e.Message})
+	}
+	t.table("AGE\tEVENT\tOBJECT\tMESSAGE", events)
+}
+
+func (t Terminal) showVolumes(volumes []report.VolumeStatus, now time.Time) {
+	var rows [][]string
+	for _, v := range worstFirst(volumes) {
+		retry := ""
+		if !v.NextRetry.IsZero() {
+			retry = "in " + brief(v.NextRetry.Sub(now))
+		}
+		rows = append(rows, []string{
+			v.Handle, v.Driver, string(v.Condition), string(v.Reason), brief(now.Sub(v.Since)),
+			podsOf(v), strconv.Itoa(v.Attempts), retry, noteOn(v),
+		})
+	}
+	t.table("VOLUME\tDRIVER\tCONDITION\tREASON\tSINCE\tPODS\tATTEMPTS\tNEXT RETRY\tNOTE", rows)
+}
+
+func worstFirst(volumes []report.VolumeStatus) []report.VolumeStatus {
+	order := []registry.Condition{registry.Unhealthy, registry.Unknown, registry.Healthy}
+	return slices.SortedStableFunc(slices.Values(volumes), func(a, b report.VolumeStatus) int {
+		return cmp.Compare(slices.Index(order, a.Condition), slices.Index(order, b.Condition))
+	})
+}
+
+// podsOf names one pod and counts the rest.
+func podsOf(v report.VolumeStatus) string {
+	if len(v.Pods) == 0 {
+		return ""
+	}
+	first := v.Pods[0]
+	if len(v.PodNames) > 0 {
+		first = v.PodNames[0]
+	}
+	if len(v.Pods) > 1 {
+		return fmt.Sprintf("%s +%d", first, len(v.Pods)-1)
+	}
+	return first
+}
+
+func noteOn(v report.VolumeStatus) string {
+	var notes []string
+	if v.Alternative > 0 {
+		notes = append(notes, strings.TrimSpace(fmt.Sprintf("on alternative %d %s", v.Alternative, v.Address)))
+	}
+	if v.Stalled {
+		notes = append(notes, "stalled")
+	}
+	if v.Cause != "" {
+		notes = append(notes, string(v.Cause)+": "+v.Detail)
+	}
+	return strings.Join(notes, "; ")
+}
+
+// brief writes a duration in one unit.
+func brief(d time.Duration) string {
+	const day = 24 * time.Hour
+	switch {
+	case d < 2*time.Minute:
+		return fmt.Sprintf("%ds", max(d, 0)/time.Second)
+	case d < 2*time.Hour:
+		return fmt.Sprintf("%dm", d/time.Minute)
+	case d < 2*day:
+		return fmt.Sprintf("%dh", d/time.Hour)
+	default:
+		return fmt.Sprintf("%dd", d/day)
+	}
+}

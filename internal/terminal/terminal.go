@@ -1,0 +1,109 @@
+package terminal
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"text/tabwriter"
+	"unicode"
+	"unicode/utf16"
+)
+
+// Terminal is where a command writes.
+type Terminal struct {
+	Out, Err io.Writer
+}
+
+// Output is a value of --output.
+type Output string
+
+// The outputs.
+const (
+	Table Output = "table"
+	JSON  Output = "json"
+)
+
+// String implements pflag.Value.
+func (o *Output) String() string { return string(*o) }
+
+// Type implements pflag.Value.
+func (*Output) Type() string { return "format" }
+
+// Set implements pflag.Value.
+func (o *Output) Set(value string) error {
+	if *o = Output(value); *o != Table && *o != JSON {
+		return fmt.Errorf("it is neither %q nor %q", Table, JSON)
+	}
+	return nil
+}
+
+// harmless escapes what could move the cursor, start a line or turn text around.
+func harmless(text string) string {
+	var safe strings.Builder
+	for _, r := range text {
+		if unicode.IsPrint(r) {
+			safe.WriteRune(r)
+		} else {
+			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	return safe.String()
+}
+
+// Harmless returns an error that is fit to print, or nil.
+func Harmless(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(harmless(err.Error()))
+}
+
+// say prints one line.
+func (t Terminal) say(format string, args ...any) {
+	_, _ = fmt.Fprintln(t.Out, harmless(fmt.Sprintf(format, args...)))
+}
+
+func (t Terminal) warn(format string, args ...any) {
+	Terminal{Out: t.Err}.say("csi-medic: "+format, args...)
+}
+
+// table prints a blank line and the rows under a heading, unless there are none.
+func (t Terminal) table(heading string, rows [][]string) {
+	if len(rows) == 0 {
+		return
+	}
+	w := tabwriter.NewWriter(t.Out, 0, 0, 3, ' ', 0)
+	_, _ = io.WriteString(w, "\n"+heading+"\n")
+	for _, row := range rows {
+		for i, cell := range row {
+			if row[i] = harmless(cell); cell == "" {
+				row[i] = "-"
+			}
+		}
+		_, _ = fmt.Fprintln(w, strings.Join(row, "\t"))
+	}
+	_ = w.Flush()
+}
+
+// printJSON also escapes what the encoder lets through, such as C1 controls. The value stays the same.
+func printJSON[T any](t Terminal, value T) error {
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err != nil {
+		return fmt.Errorf("encoding the output: %w", err)
+	}
+	var safe []byte
+	for _, r := range string(text) {
+		if r == '\n' || unicode.IsPrint(r) {
+			safe = append(safe, string(r)...)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			safe = fmt.Appendf(safe, `\u%04x`, unit)
+		}
+	}
+	_, err = t.Out.Write(append(safe, '\n'))
+	return err
+}
