@@ -63,6 +63,12 @@ func cover(m registry.Mount, old *os.File) error {
 	return mount.Cover(m.Path, m.Label())
 }
 
+// blank puts a placeholder in place of whatever is at the path.
+func (a *attempt) blank(m registry.Mount) error {
+	_, err := a.uncover(m)
+	return errors.Join(err, cover(m, nil))
+}
+
 // lostRace reports whether kubelet, which nothing here can lock out, began to
 // tear the path down while it was being mounted. A teardown that waits behind
 // the proxy has yet to start, and will find the path as it expects.

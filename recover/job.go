@@ -3,6 +3,8 @@ package recover
 import (
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -37,6 +39,8 @@ type outageNotes struct {
 	id          string
 	attempts    int
 	selfMending bool
+	// leftAs is how the last attempt left the volume.
+	leftAs string
 	// obstacle is why the outage goes on.
 	obstacle Skip
 	said     map[string]bool
@@ -98,6 +102,9 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	// What this monitor began by hand it also finishes; what another did, only if it heals the driver.
 	tending := j.loaded && (heals || j.byHand)
 
+	if left := j.outage.leftAs; left != "" && left != faultsOf(volume) {
+		j.retry.notBefore = time.Time{} // the wait was for another state of things
+	}
 	d := decide(j.situation(volume, heals))
 	if d.skip != nil {
 		j.skipped(volume, d.skip, d.empty())
@@ -153,6 +160,7 @@ func (j *job) situation(volume registry.Volume, allowed bool) situation {
 
 // attempted sets the next wait, and reports how an attempt ended.
 func (j *job) attempted(ctx context.Context, a *attempt) {
+	j.outage.leftAs = faultsOf(a.volume)
 	skip, skipped := errors.AsType[*Skip](a.err)
 	switch {
 	case ctx.Err() != nil, errors.Is(a.err, registry.ErrPreempted), errors.Is(a.err, registry.ErrNoVolume):
@@ -178,6 +186,20 @@ func (j *job) attempted(ctx context.Context, a *attempt) {
 	default: // what is left was refused, or is not ours to mend
 		j.retry.failed(nil)
 	}
+}
+
+// faultsOf sums up what is wrong, for telling whether it has changed.
+func faultsOf(volume registry.Volume) string {
+	var sum strings.Builder
+	for _, m := range volume.Mounts {
+		fmt.Fprintln(&sum, m.Path, m.Reason, m.Layers)
+	}
+	for _, bind := range volume.Binds {
+		if bind.Reason == event.StaleBind {
+			fmt.Fprintln(&sum, bind.Container.ID, bind.Path, bind.Dead)
+		}
+	}
+	return sum.String()
 }
 
 func (j *job) healNow(ctx context.Context, dryRun bool) ([]string, error) {

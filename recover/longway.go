@@ -34,10 +34,7 @@ func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK 
 
 	// With placeholders at every path, no call can reach the volume's files.
 	for _, m := range slices.Backward(scope) {
-		if _, err := a.uncover(m); err != nil {
-			return err
-		}
-		if err := cover(m, nil); err != nil {
+		if err := a.blank(m); err != nil {
 			return err
 		}
 	}

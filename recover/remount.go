@@ -36,7 +36,10 @@ func (a *attempt) remount(ctx context.Context, d decision) error {
 		return err
 	}
 
-	err := a.mountAll(ctx, d.remount)
+	err := a.unbindBare(d.remount)
+	if err == nil {
+		err = a.mountAll(ctx, d.remount)
+	}
 	if errors.Is(err, errFalseOK) {
 		err = a.longWay(ctx, d.remount, err)
 	}
@@ -52,6 +55,20 @@ func (a *attempt) remount(ctx context.Context, d decision) error {
 	}
 	a.journal.Open, a.journal.Trying = nil, server{}
 	return errors.Join(err, a.saveJournal())
+}
+
+// unbindBare covers each target path that may be a bind of the bare staging
+// directory. The new staging mount would propagate onto it, and detaching it
+// there would take the staging mount along.
+func (a *attempt) unbindBare(mounts []registry.Mount) error {
+	for _, m := range mounts {
+		if mounts[0].Kind == registry.Staging && m.Kind == registry.Target && m.Reason == event.NotMounted && m.Layers > 0 {
+			if err := a.blank(m); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 // fallBack publishes from the server in use again, where the old mount could not be put back.

@@ -80,10 +80,6 @@ func (v *Volumes) podState(uid string) PodState {
 // judgeMissing decides whether a path with no mount is a fault or a teardown.
 // Kubelet unmounts only after all of a pod's containers have stopped.
 func (v *Volumes) judgeMissing(l *look) {
-	if l.leaving {
-		l.gone = true
-		return
-	}
 	done, ok := v.touch(l.live)
 	if !ok {
 		return
@@ -98,8 +94,8 @@ func (v *Volumes) judgeMissing(l *look) {
 		return
 	}
 	inUse := l.kind == Staging || l.state == PodRunning || len(l.processes.Containers) > 0
-	wasMounted := l.entry.Type != ""
-	if l.gone = l.describe(l.state).Abandoned() || !(l.expected || (wasMounted && inUse)); !l.gone {
+	needed := l.expected || (inUse && l.entry.Type != "" && !l.leaving)
+	if l.gone = !needed || l.describe(l.state).Abandoned(); !l.gone {
 		l.verdict = verdict{known: true, Health: Health{Reason: event.NotMounted, Error: "nothing is mounted at " + l.path}}
 	}
 }

@@ -2,6 +2,7 @@ package registry
 
 import (
 	"cmp"
+	"path/filepath"
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/mount"
@@ -20,7 +21,7 @@ type strength int
 
 const (
 	// byLikeness: it has the type and source of the target path's mount, and its
-	// filesystem is nowhere on the host. This finds a bind left by a remount
+	// filesystem is nobody else's on the host. This finds a bind left by a remount
 	// before the monitor started.
 	byLikeness strength = iota + 1
 	// byFormer: it is on the filesystem that the target path had before.
@@ -38,10 +39,10 @@ func (v *Volumes) claims(pod, container string, e mount.Entry) []claim {
 	if _, nodeView := v.placeOf(e.Path); nodeView || e.Path == "/" {
 		return nil
 	}
-	_, onHost := v.devices[e.Device]
+	owner, onHost := v.owners[e.Device]
 	var best []claim
 	for _, r := range v.byPod[pod] {
-		c, ok := r.claim(container, e, onHost)
+		c, ok := r.claim(container, e, onHost && owner != r.volume)
 		if !ok {
 			continue
 		}
@@ -69,7 +70,7 @@ func depth(subPath string) int {
 	return strings.Count(subPath, "/") + 1
 }
 
-func (r *record) claim(container string, e mount.Entry, onHost bool) (claim, bool) {
+func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bool) {
 	c := claim{record: r, strength: byDevice}
 	label, placeholder := e.Placeholder()
 	var ok bool
@@ -98,7 +99,7 @@ func (r *record) claim(container string, e mount.Entry, onHost bool) (claim, boo
 				c.strength = byFormer
 				return c, true
 			}
-			if !onHost && (e.IsFUSE() || serverOf(e) != "") {
+			if !foreign && (e.IsFUSE() || serverOf(e) != "") {
 				c.strength = byLikeness
 			}
 		}
@@ -115,12 +116,25 @@ func (r *record) claimSubPath(e mount.Entry) (claim, bool) {
 	return claim{record: r, subPath: strings.Clone(subPath)}, ok && e.Type == r.real().Type
 }
 
-// belowBare finds a mount of the directory that lies under the target path's mount.
+// belowBare finds a mount of the node's directory at the target path, or at the staging path.
 func (r *record) belowBare(e mount.Entry) (subPath string, ok bool) {
-	if !strings.Contains(e.Root, r.pod) {
+	if strings.Contains(e.Root, r.pod) {
+		return belowSuffix(e, r.targetSuffix())
+	}
+	return r.belowBareStaging(e)
+}
+
+// belowBareStaging finds what was published while the staging path had lost its mount.
+func (r *record) belowBareStaging(e mount.Entry) (subPath string, ok bool) {
+	staging := r.volume.records[0]
+	if staging.kind != Staging || staging.entry.Type == "" || e.Device == staging.entry.Device || !strings.Contains(e.Root, "/globalmount") {
 		return "", false
 	}
-	suffix := r.targetSuffix()
+	return belowSuffix(e, "/"+filepath.Base(filepath.Dir(staging.resolved))+"/globalmount")
+}
+
+// belowSuffix goes by a directory's last names, since the root of the filesystem that holds it may be anywhere above.
+func belowSuffix(e mount.Entry, suffix string) (subPath string, ok bool) {
 	i := strings.Index(e.Subtree(), suffix)
 	if i < 0 {
 		return "", false

@@ -155,4 +155,4 @@ func (v *Volumes) touch(r *record) (done func(), ok bool) {
 }
 
 // busy reports whether the path is kubelet's for now. A call that merely waits for a lease does not count.
-func (r *record) busy() bool { return r.leaving || (r.calls > 0 && r.volume.calls > 0) }
+func (r *record) busy() bool { return r.calls > 0 && r.volume.calls > 0 }

@@ -194,6 +194,9 @@ func (l *look) judge(result watcher.Result, lateBy time.Duration) {
 	case result.Reason == event.Unresponsive && result.Took < 2*lateBy && result.Took < lateBy+time.Minute:
 		health = Health{Reason: event.Slow, Error: "the last answer took " + event.Duration(lateBy).String()}
 	}
+	if server := serverOf(l.entry.Entry); server != "" && health.Faulty() {
+		health.Error += " (" + describeServer(server) + ")"
+	}
 	if l.verdict.Reason == event.Stale && !health.Faulty() {
 		l.replaced = true // an NFS remount keeps the device number
 	}

@@ -3,6 +3,7 @@ package registry
 import (
 	"cmp"
 	"net"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -177,4 +178,11 @@ func serverOf(e mount.Entry) string {
 		port = given
 	}
 	return net.JoinHostPort(host, port)
+}
+
+func describeServer(server string) string {
+	if address, err := netip.ParseAddrPort(server); err == nil && address.Addr().IsLoopback() {
+		return "through the local tunnel " + server
+	}
+	return "server " + server
 }

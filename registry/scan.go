@@ -35,15 +35,10 @@ func (v *Volumes) scan() error {
 	v.scanned = began
 
 	stacks := table.Visible()
-	devices := make(map[uint64]struct{})
-	for i := range table {
-		devices[table[i].Device] = struct{}{}
-	}
 	found := v.discover(stacks)
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	v.devices = devices
 	for _, f := range found {
 		if v.records[f.resolved] == nil {
 			rel, _ := mount.Below(v.resolvedDir, f.resolved)
@@ -107,14 +102,21 @@ func (v *Volumes) placeOf(resolved string) (place, bool) {
 func (v *Volumes) apply(stacks []mount.Stack) {
 	tops := make(map[*record]*mount.Stack, len(v.records))
 	subPaths := map[*record][]mount.Stack{}
+	v.owners = make(map[uint64]*volume, len(v.owners))
 	for i := range stacks {
 		s := &stacks[i]
-		if r := v.records[s.Path]; r != nil {
+		r := v.records[s.Path]
+		if r != nil {
 			tops[r] = s
 		} else if p, ok := v.placeOf(s.Path); ok && p.kind == subPathBind {
-			if r := v.records[v.resolvedDir+"/pods"+p.targetSuffix()]; r != nil {
+			if r = v.records[v.resolvedDir+"/pods"+p.targetSuffix()]; r != nil {
 				subPaths[r] = append(subPaths[r], *s)
 			}
+		}
+		if owner, seen := v.owners[s.Device]; r != nil && (!seen || owner == r.volume) {
+			v.owners[s.Device] = r.volume
+		} else {
+			v.owners[s.Device] = nil
 		}
 	}
 	for _, r := range v.records {
@@ -149,16 +151,7 @@ func (r *record) update(top *mount.Stack, subPaths []mount.Stack) (changed bool)
 	}
 	r.entry, r.mounted = mount.Stack{Entry: top.Copy(), Layers: top.Layers}, true
 	_, placeholder := top.Placeholder()
-	r.standIn = placeholder || r.bindsBareStaging()
+	_, bare := r.belowBareStaging(top.Entry)
+	r.standIn = placeholder || (bare && r.kind == Target)
 	return true
-}
-
-// bindsBareStaging finds a target path that was published while its staging path had lost its mount.
-func (r *record) bindsBareStaging() bool {
-	staging := r.volume.records[0]
-	if r.kind != Target || staging.kind != Staging || staging.entry.Type == "" {
-		return false
-	}
-	dir, name := filepath.Split(staging.resolved)
-	return r.entry.Device != staging.entry.Device && strings.Contains(r.entry.Root, "/"+filepath.Base(dir)+"/"+name)
 }

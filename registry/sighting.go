@@ -37,7 +37,8 @@ func (v *Volumes) sightBinds(looks []*look) {
 		v.mu.Lock()
 		defer v.mu.Unlock()
 		for i, l := range looks {
-			if l.kind == Target && !l.leaving && !l.real().BlockBacked() {
+			// A record that has been dropped may have left its volume with none.
+			if l.kind == Target && !l.leaving && !l.real().BlockBacked() && v.records[l.resolved] == l.live {
 				l.record = *l.live
 				news = v.sight(l, tables[i]) || news
 			}

@@ -61,7 +61,8 @@ type Volumes struct {
 	volumes map[VolumeID]*volume
 	records map[string]*record   // by resolved path
 	byPod   map[string][]*record // target paths, by pod UID
-	devices map[uint64]struct{}  // every filesystem in the mount table
+	// owners has each filesystem that is visible on the host, with its volume if it is one volume's alone.
+	owners map[uint64]*volume
 }
 
 // NewVolumes returns an empty inventory. Run or Survey fills it.

@@ -45,6 +45,10 @@ func has(reply *csi.NodeGetCapabilitiesResponse, c capability) bool {
 	return slices.ContainsFunc(reply.GetCapabilities(), func(each *csi.NodeServiceCapability) bool { return each.GetRpc().GetType() == c })
 }
 
+func newCapability(c capability) *csi.NodeServiceCapability {
+	return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: c}}}
+}
+
 // Serves reports whether driver is the one behind the proxy. None is until it has answered.
 func (p *Proxy) Serves(driver string) bool { return driver != "" && driver == p.identity().name }
 
@@ -146,9 +150,7 @@ func (p *Proxy) capabilities(ctx context.Context, request []byte, next forward.N
 	}
 	for _, c := range []capability{canStats, canCondition, canHealth} {
 		if !has(reply, c) {
-			reply.Capabilities = append(reply.Capabilities, &csi.NodeServiceCapability{
-				Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: c}},
-			})
+			reply.Capabilities = append(reply.Capabilities, newCapability(c))
 		}
 	}
 	return proto.Marshal(reply)

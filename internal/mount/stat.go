@@ -57,11 +57,16 @@ func statAt(dir int, path string) (Point, error) {
 		point.Mounted = st.Attributes&unix.STATX_ATTR_MOUNT_ROOT != 0
 		return point, nil
 	}
-	// Before Linux 5.8, a mount's root is known by lying on another mount than its parent.
+	var err error
+	point.Mounted, err = differsFromParent(path)
+	return point, err
+}
+
+// differsFromParent is how a mount's root is known before Linux 5.8.
+func differsFromParent(path string) (bool, error) {
 	own, errOwn := idOfPath(path)
 	parent, errParent := idOfPath(filepath.Dir(path))
-	point.Mounted = own != parent
-	return point, errors.Join(errOwn, errParent)
+	return own != parent, errors.Join(errOwn, errParent)
 }
 
 func idOfPath(path string) (int, error) {

@@ -192,6 +192,7 @@ func TestMountThatLandsAfterItsPodIsGoneIsRemoved(t *testing.T) {
 	v.KillDaemon()
 	b.driver.AwaitHeld()
 	pod.Delete()
+	require.NoError(t, os.MkdirAll(pod.Target(v), 0o750)) // as most drivers do
 	b.driver.Release()
 	b.driver.AwaitIdle()
 	require.Equal(t, codes.OK, b.driver.Calls(driver.Publish)[1].Code)

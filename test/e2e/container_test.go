@@ -23,8 +23,9 @@ func TestContainerGetsExactlyWhatItHad(t *testing.T) {
 	for name, old := range map[string]func(*testing.T){"beneath": func(*testing.T) {}, "detach and move": withoutMountBeneath} {
 		t.Run(name, func(t *testing.T) {
 			b := newBed(t, driver.Config{})
-			old(t)
-			b.restart()
+			b.monitor.Stop()
+			b.launchFiltered(old)
+			node.Await[event.MonitorStarted](b.monitor)
 			v := b.volume()
 			pod := b.NewPod(v)
 			pod.Cgroups = node.Systemd
@@ -63,8 +64,8 @@ func TestContainerGetsExactlyWhatItHad(t *testing.T) {
 func TestOldKernelMendsTheHostAndAsksForARestart(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v, pod, c := b.app()
-	withoutMountSetattr(t)
-	b.restart()
+	b.monitor.Stop()
+	b.launchFiltered(withoutMountSetattr)
 	before := c.Mounts()
 	v.KillDaemon()
 	needed := node.Await[event.PodRestartNeeded](b.monitor)
@@ -286,7 +287,7 @@ func TestContainersStartAndExitDuringARepair(t *testing.T) {
 	left := node.Await[event.FilesLeftBehind](b.monitor)
 	assert.Equal(t, pod.Target(v), left.Path)
 	assert.Equal(t, 1, left.Files)
-	assert.Equal(t, 2, node.Await[event.VolumeRecovered](b.monitor).Containers)
+	assert.Equal(t, 3, node.Await[event.VolumeRecovered](b.monitor).Containers)
 	reads(t, early, "/data/file", "root")
 	reads(t, bare, "/data/file", "root")
 

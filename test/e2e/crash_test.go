@@ -86,12 +86,8 @@ func TestNextStartFinishesASwapKilledHalfway(t *testing.T) {
 			v.KillDaemon()
 			v.Mend()
 
-			doomed := make(chan *node.Monitor)
-			go func() { // a thread of its own for the filter
-				kill(t)
-				doomed <- b.LaunchMonitor(b.flags...)
-			}()
-			require.Equal(t, -1, (<-doomed).Wait())
+			b.launchFiltered(kill)
+			require.Equal(t, -1, b.monitor.Wait())
 			require.NotEqual(t, 1, len(c.Mounts().At("/data")), "the swap was not caught halfway")
 
 			b.start()

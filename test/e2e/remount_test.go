@@ -45,6 +45,7 @@ func TestKilledDaemonIsMendedForEveryPod(t *testing.T) {
 				assert.ElementsMatch(t, []string{first.UID, second.UID}, opened.Pods)
 				assert.Len(t, node.All[event.VolumeUnhealthy](b.monitor), 1)
 			}
+			node.Eventually(t, "the journal is removed", func() bool { return len(b.stateFiles("repairs")) == 0 })
 			first.Delete()
 			second.Delete()
 			b.monitor.Stop()
@@ -146,7 +147,6 @@ func TestFailingRepairBacksOffAndStalls(t *testing.T) {
 	reads(t, c, "/data/file", "root")
 	assert.Len(t, node.All[event.RecoveryStalled](b.monitor), 1)
 	assert.Len(t, node.All[event.VolumeUnhealthy](b.monitor), 1)
-	node.Eventually(t, "the journal is removed", func() bool { return len(b.stateFiles("repairs")) == 0 })
 }
 
 func TestRefusedCredentialsWaitLongestUntilTheDriverReturns(t *testing.T) {

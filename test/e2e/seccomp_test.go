@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"runtime"
+	"sync"
 	"testing"
 	"unsafe"
 
@@ -35,4 +36,14 @@ func withoutMountBeneath(t *testing.T) {
 func withoutMountSetattr(t *testing.T) {
 	const missing = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
 	filter(t, unix.SYS_MOUNT_SETATTR, 0, 0, missing, missing)
+}
+
+// launchFiltered launches the monitor, and nothing else, under the filters that apply sets.
+func (b *bed) launchFiltered(apply func(*testing.T)) {
+	var launching sync.WaitGroup
+	launching.Go(func() {
+		apply(b.t)
+		b.monitor = b.LaunchMonitor(b.flags...)
+	})
+	launching.Wait()
 }

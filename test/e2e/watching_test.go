@@ -22,7 +22,6 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-
 // churn has 1,000 pods come and go, ten at a time, and returns how many unmounts were refused as busy.
 func (b *bed) churn() int {
 	shared := b.driver.NewVolume(node.VolumeSpec{})

@@ -1,0 +1,96 @@
+package mount
+
+import (
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/test/sandbox"
+)
+
+func TestMain(m *testing.M) { sandbox.Main(m) }
+
+func mounted(t *testing.T) string {
+	sandbox.Need(t)
+	dir, err := os.MkdirTemp("", "mount")
+	require.NoError(t, err)
+	require.NoError(t, unix.Mount("test", dir, "tmpfs", 0, ""))
+	return dir
+}
+
+func TestStatTellsAMountFromADirectory(t *testing.T) {
+	dir := mounted(t)
+	require.NoError(t, os.Mkdir(dir+"/plain", 0o755))
+	require.NoError(t, os.Mkdir(dir+"/bound", 0o755))
+	require.NoError(t, unix.Mount(dir+"/plain", dir+"/bound", "", unix.MS_BIND, ""))
+	for name, want := range map[string]bool{"": true, "/plain": false, "/bound": true, "/absent": false} {
+		point, err := Stat(dir + name)
+		require.NoError(t, err)
+		assert.Equal(t, want, point.Mounted, name)
+		if name != "/absent" { // as kernels before 5.8 are asked
+			got, err := differsFromParent(dir + name)
+			require.NoError(t, err)
+			assert.Equal(t, want, got, name)
+		}
+	}
+}
+
+func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
+	sandbox.NeedFUSE(t)
+	dir := mounted(t) + "/target"
+	require.NoError(t, os.Mkdir(dir, 0o755))
+	require.NoError(t, os.WriteFile(dir+"/stray", nil, 0o644))
+	require.NoError(t, Cover(dir, "label"))
+	require.ErrorIs(t, os.WriteFile(dir+"/x", nil, 0o644), unix.ENOTCONN)
+	files, err := CountHidden(dir)
+	require.NoError(t, err)
+	assert.Equal(t, 1, files)
+	table, err := ReadTable(OwnTable)
+	require.NoError(t, err)
+	label, _ := table.Pile(dir)[0].Placeholder()
+	assert.Equal(t, "label", label)
+}
+
+func TestCloneBeneathNeverLeavesTheVolume(t *testing.T) {
+	dir := mounted(t)
+	require.NoError(t, os.Symlink("/", dir+"/out"))
+	for _, path := range []string{"out", "out/etc", "..", "../" + filepath.Base(dir), "/etc"} {
+		_, err := CloneBeneath(dir, path)
+		assert.Error(t, err, path)
+	}
+}
+
+func TestWithinLeavesNoThreadInTheNamespace(t *testing.T) {
+	sandbox.Need(t)
+	other := exec.Command("sleep", "1h")
+	other.SysProcAttr = &syscall.SysProcAttr{Unshareflags: unix.CLONE_NEWNS}
+	require.NoError(t, other.Start())
+	defer func() { _ = other.Process.Kill(); _ = other.Wait() }()
+	path := fmt.Sprintf("/proc/%d/ns/mnt", other.Process.Pid)
+	theirs, err := os.Readlink(path)
+	require.NoError(t, err)
+	ns, err := os.Open(path)
+	require.NoError(t, err)
+	defer ns.Close()
+
+	for range 50 {
+		require.NoError(t, Within(ns, func(Namespace) error {
+			now, err := os.Readlink("thread-self/ns/mnt")
+			assert.Equal(t, theirs, now)
+			return err
+		}))
+	}
+	require.Eventually(t, func() bool {
+		links, _ := filepath.Glob("/proc/self/task/*/ns/mnt")
+		return !slices.ContainsFunc(links, func(link string) bool { now, _ := os.Readlink(link); return now == theirs })
+	}, time.Minute, time.Millisecond)
+}

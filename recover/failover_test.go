@@ -1,0 +1,81 @@
+package recover
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net"
+	"testing"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+func TestGlobStarMatchesSlashes(t *testing.T) {
+	for glob, want := range map[string]bool{"*fs-0123*": true, "*": true, "efs:fs-012?:*": true, "fs-0123*": false, "efs.*": false, "[": false} {
+		rule := Failover{Driver: "d", Volumes: glob}
+		assert.Equal(t, want, rule.Matches(registry.VolumeID{Driver: "d", Handle: "efs:fs-0123:/a/b"}), glob)
+		assert.False(t, rule.Matches(registry.VolumeID{Driver: "other", Handle: "efs:fs-0123:/a/b"}))
+	}
+}
+
+func TestAlternativeChangesOnlyWhatItNames(t *testing.T) {
+	original := map[string]string{"keep": "1", "drop": "2", "ip": "old"}
+	volume := &csi.VolumeCapability_MountVolume{MountFlags: []string{"hard,vers=4.1", `context="a,vers"`}}
+	alt := Alternative{VolumeContext: map[string]*string{"drop": nil, "ip": new("new")}, MountOptions: []string{"vers=4.2"}}
+	assert.Equal(t, map[string]string{"keep": "1", "ip": "new"}, alt.apply(original, volume))
+	assert.Equal(t, []string{"hard", `context="a,vers"`, "vers=4.2"}, volume.GetMountFlags())
+	assert.Equal(t, "old", original["ip"])
+}
+
+func TestServerIsChosenOnlyWithAReasonToExpectSuccess(t *testing.T) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	defer func() { _ = listener.Close() }()
+	// Policy.Validate would refuse these as alternatives, and a mount's own counts as a tunnel.
+	up, down := listener.Addr().String(), "127.0.0.1:0"
+	rule := func(addresses ...string) (f Failover) {
+		for i, address := range addresses {
+			f.Alternatives = append(f.Alternatives, Alternative{Address: address, MountOptions: []string{fmt.Sprint("n=", i)}})
+		}
+		return f
+	}
+	nth := func(f Failover, n int) *server {
+		return &server{Number: n, Fingerprint: f.Alternatives[n-1].fingerprint()}
+	}
+	hung := registry.Mount{Type: "fuse", Health: registry.Health{Reason: event.Unresponsive}}
+	tunnel := registry.Mount{Type: "nfs4", Server: up, Health: hung.Health}
+	stale := registry.Mount{Health: registry.Health{Reason: event.Stale}}
+	two := rule("", "")
+
+	for name, tc := range map[string]struct {
+		broken  registry.Mount
+		rule    Failover
+		journal journal
+		want    int
+		skip    event.Cause
+	}{
+		"hung daemon":                      {broken: hung, skip: event.DaemonHung},
+		"first alternative":                {broken: hung, rule: two, want: 1},
+		"next after a failure":             {broken: hung, rule: two, journal: journal{Failed: nth(two, 1)}, want: 2},
+		"round again past a hung original": {broken: hung, rule: two, journal: journal{Failed: nth(two, 2)}, want: 1},
+		"original after the last":          {broken: hung, rule: two, journal: journal{InUse: *nth(two, 2)}, want: 0},
+		"silent alternative is passed":     {broken: hung, rule: rule(down, up), want: 2},
+		"no alternative answers":           {broken: hung, rule: rule(down), skip: event.ServerDown},
+		"a tunnel's answer is no evidence": {broken: tunnel, skip: event.LocalTunnel},
+		"a tunnel needs an address":        {broken: tunnel, rule: rule("", down), skip: event.LocalTunnel},
+		"a tunnel with an answer":          {broken: tunnel, rule: rule("", up), want: 2},
+		"no failback for a stale mount":    {broken: stale, rule: two, journal: journal{InUse: *nth(two, 1)}, want: 1},
+		"stale, and the original fails":    {broken: stale, rule: two, journal: journal{Failed: &server{}}, want: 1},
+	} {
+		mounts := []registry.Mount{tc.broken}
+		got, err := (&job{journal: tc.journal}).chooseServer(t.Context(), registry.Volume{Mounts: mounts}, mounts, tc.rule)
+		skip, _ := errors.AsType[*Skip](err)
+		assert.Equal(t, tc.skip, cmp.Or(skip, &Skip{}).Cause, name)
+		assert.Equal(t, tc.want, got.Number, name)
+	}
+}
