@@ -1,0 +1,33 @@
+package registry_test
+
+import (
+	"context"
+	"fmt"
+	"log"
+	"os"
+
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// A driver that restarts says where its volumes belong, and learns that one has lost its mount.
+func ExampleVolumes_Expect() {
+	target, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.Remove(target) }()
+
+	volumes, err := registry.NewVolumes(registry.VolumeOptions{})
+	if err != nil {
+		log.Fatal(err)
+	}
+	volumes.Expect(registry.VolumeID{Driver: "s3.example", Handle: "data"}, registry.Target, target)
+	found, err := volumes.Survey(context.Background()) // Run would keep looking
+	if err != nil {
+		log.Fatal(err)
+	}
+	for _, v := range found {
+		fmt.Println(v.ID.Handle, v.Condition, v.Reason)
+	}
+	// Output: data Unhealthy NotMounted
+}
