@@ -80,6 +80,7 @@ func (a *attempt) fallBack(ctx context.Context, mounts []registry.Mount, failure
 	a.from = ring[len(ring)-1]
 	a.journal.Trying = a.from.server
 	if err := errors.Join(a.saveJournal(), a.mountAll(ctx, mounts)); err != nil {
+		a.journal.Failed = new(a.from.server)
 		return fmt.Errorf("%w; and from the original again: %w", failure, err)
 	}
 	return failure

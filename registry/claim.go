@@ -99,7 +99,7 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 				c.strength = byFormer
 				return c, true
 			}
-			if !foreign && (e.IsFUSE() || serverOf(e) != "") {
+			if !foreign && (e.IsFUSE() || e.Server() != "") {
 				c.strength = byLikeness
 			}
 		}
@@ -145,7 +145,7 @@ func belowSuffix(e mount.Entry, suffix string) (subPath string, ok bool) {
 // alike reports whether two mounts come from the same place, as far as the table shows.
 func alike(a, b mount.Entry) bool {
 	if a.IsNFS() {
-		return a.Type == b.Type && serverOf(a) == serverOf(b)
+		return a.Type == b.Type && a.Server() == b.Server()
 	}
 	return a.Type == b.Type && a.Source == b.Source
 }

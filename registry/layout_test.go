@@ -29,17 +29,6 @@ func TestPlacesInKubeletsDirectory(t *testing.T) {
 	}
 }
 
-func TestServerIsReadFromTheOptions(t *testing.T) {
-	for want, entry := range map[string]mount.Entry{
-		"10.0.0.1:2049":   {Type: "nfs4", SuperOptions: "rw,clientaddr=10.9.9.9,port=0,addr=10.0.0.1"},
-		"127.0.0.1:20049": {Type: "nfs4", SuperOptions: "rw,port=20049,addr=127.0.0.1"},
-		"[fd00::1]:445":   {Type: "cifs", SuperOptions: "addr=fd00::1"},
-		"":                {Type: "fuse", Source: "https://user:password@host", SuperOptions: "addr=x"},
-	} {
-		assert.Equal(t, want, serverOf(entry))
-	}
-}
-
 func TestVolumesThatLookAlikeAreNotGuessedAt(t *testing.T) {
 	v, err := NewVolumes(VolumeOptions{})
 	require.NoError(t, err)

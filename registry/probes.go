@@ -194,7 +194,7 @@ func (l *look) judge(result watcher.Result, lateBy time.Duration) {
 	case result.Reason == event.Unresponsive && result.Took < 2*lateBy && result.Took < lateBy+time.Minute:
 		health = Health{Reason: event.Slow, Error: "the last answer took " + event.Duration(lateBy).String()}
 	}
-	if server := serverOf(l.entry.Entry); server != "" && health.Faulty() {
+	if server := l.entry.Server(); server != "" && health.Faulty() {
 		health.Error += " (" + describeServer(server) + ")"
 	}
 	if l.verdict.Reason == event.Stale && !health.Faulty() {

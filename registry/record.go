@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"net"
 	"net/netip"
 	"slices"
 	"time"
@@ -147,7 +146,7 @@ func (r *record) describe(state PodState) Mount {
 	real := r.real()
 	m := Mount{
 		Kind: r.kind, Path: r.path, Name: r.name, Ephemeral: r.ephemeral,
-		Type: real.Type, Device: r.entry.Device, BlockBacked: real.BlockBacked(), Server: serverOf(real),
+		Type: real.Type, Device: r.entry.Device, BlockBacked: real.BlockBacked(), Server: real.Server(),
 		Health: r.verdict.Health,
 	}
 	if r.mounted {
@@ -157,27 +156,6 @@ func (r *record) describe(state PodState) Mount {
 		m.Pod = Pod{UID: r.pod, State: state, Names: r.names}
 	}
 	return m
-}
-
-// serverOf reads the address from the options. The source is left alone, since it can hold a password.
-func serverOf(e mount.Entry) string {
-	var port string
-	switch {
-	case e.IsNFS():
-		port = "2049"
-	case e.Type == "cifs" || e.Type == "smb3":
-		port = "445"
-	default:
-		return ""
-	}
-	host, ok := mount.Option(e.SuperOptions, "addr")
-	if !ok {
-		return ""
-	}
-	if given, ok := mount.Option(e.SuperOptions, "port"); ok && given != "0" {
-		port = given
-	}
-	return net.JoinHostPort(host, port)
 }
 
 func describeServer(server string) string {

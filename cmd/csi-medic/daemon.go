@@ -126,7 +126,9 @@ func (d *daemon) buildProxy() (err error) {
 	if f.csiAddress == "" {
 		return nil
 	}
-	driver := registry.NewDriver(f.csiAddress, d.clientOptions())
+	options := d.clientOptions()
+	options.OnAnswer = func(string) { d.healer.Reconsider() }
+	driver := registry.NewDriver(f.csiAddress, options)
 	d.proxy, err = csiproxy.New(csiproxy.Options{
 		Address: f.csiAddress, Listen: f.csiListen, Driver: driver, StateDir: f.stateDir, Events: d.emit,
 		Identified: func(name string) {

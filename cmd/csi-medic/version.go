@@ -16,10 +16,10 @@ func version() string {
 	if stamped != "" {
 		return stamped
 	}
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" && info.Main.Version != "(devel)" {
 		return info.Main.Version
 	}
-	return "(devel)"
+	return "v0.1.0-dev" // built without version control
 }
 
 func versionCommand() *cobra.Command {

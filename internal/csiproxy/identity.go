@@ -124,7 +124,7 @@ func (p *Proxy) identify(ctx context.Context) error {
 	if was.name == "" {
 		close(p.identified)
 	}
-	if p.opts.Identified != nil {
+	if p.opts.Identified != nil && was.name != info.GetName() {
 		p.opts.Identified(info.GetName())
 	}
 	return nil

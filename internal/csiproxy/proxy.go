@@ -29,7 +29,7 @@ type Options struct {
 	Driver   *registry.Clients
 	StateDir string
 	Events   event.Sink
-	// Identified is called when the driver has said its name, at first and after each restart.
+	// Identified is called when the driver has first said its name.
 	Identified func(name string)
 }
 

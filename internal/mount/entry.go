@@ -1,6 +1,7 @@
 package mount
 
 import (
+	"net"
 	"path"
 	"strings"
 
@@ -65,6 +66,27 @@ func (e Entry) Unlinked() bool { return strings.HasSuffix(e.Root, deletedSuffix)
 // "emergency_ro" from 6.15.
 func (e Entry) ReadOnly() bool {
 	return HasOption(e.SuperOptions, "ro") || HasOption(e.SuperOptions, "emergency_ro")
+}
+
+// Server returns the host and port of an NFS or SMB server, or "". The source is left alone, since it can hold a password.
+func (e Entry) Server() string {
+	var port string
+	switch {
+	case e.IsNFS():
+		port = "2049"
+	case e.Type == "cifs" || e.Type == "smb3":
+		port = "445"
+	default:
+		return ""
+	}
+	host, ok := Option(e.SuperOptions, "addr")
+	if !ok {
+		return ""
+	}
+	if given, ok := Option(e.SuperOptions, "port"); ok && given != "0" {
+		port = given
+	}
+	return net.JoinHostPort(host, port)
 }
 
 // HasOption reports whether a comma-separated list holds the named option.

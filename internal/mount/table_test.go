@@ -45,6 +45,17 @@ func TestNFSShowsItsSubtreeInTheSource(t *testing.T) {
 	}
 }
 
+func TestServerIsReadFromTheOptions(t *testing.T) {
+	for want, entry := range map[string]Entry{
+		"10.0.0.1:2049":   {Type: "nfs4", SuperOptions: "rw,clientaddr=10.9.9.9,port=0,addr=10.0.0.1"},
+		"127.0.0.1:20049": {Type: "nfs4", SuperOptions: "rw,port=20049,addr=127.0.0.1"},
+		"[fd00::1]:445":   {Type: "cifs", SuperOptions: "addr=fd00::1"},
+		"":                {Type: "fuse", Source: "https://user:password@host", SuperOptions: "addr=x"},
+	} {
+		assert.Equal(t, want, entry.Server())
+	}
+}
+
 func TestFilesystemsOnDisksAreBlockBacked(t *testing.T) {
 	for fstype, want := range map[string]bool{"btrfs": true, "zfs": true, "nfs4": false, "fuse.s3fs": false, "tmpfs": false} {
 		assert.Equal(t, want, Entry{Type: fstype, Device: unix.Mkdev(0, 50)}.BlockBacked(), fstype)

@@ -16,8 +16,8 @@ import (
 // reach the server. By then the descriptor no longer shows.
 var flushCalls = []string{"nfs_file_flush", "nfs4_file_flush", "nfs_wb_all", "fuse_flush", "cifs_flush"}
 
-// FindWriter looks for a process that may have unwritten data on one of these
-// filesystems, and describes the first. It returns "" if there is none.
+// FindWriter looks for a sign of unwritten data on one of these filesystems, and
+// describes the first. It returns "" if there is none.
 //
 // Reading a process's mappings waits while that process is stuck in a fault on
 // a hung mount, so the caller needs a deadline.
@@ -27,12 +27,17 @@ func FindWriter(devices []uint64) (string, error) {
 		return "", fmt.Errorf("listing processes: %w", err)
 	}
 	sees := map[uint64]bool{} // by mount namespace
+	servers := map[string]bool{}
 	for _, pid := range pids {
+		pid = liveThread(pid)
 		ns := MountNamespace(pid)
 		if _, known := sees[ns]; !known {
 			table, _ := mount.ReadTable(mount.TableOf(pid))
-			if len(table) > 0 {
-				sees[ns] = slices.ContainsFunc(table, func(e mount.Entry) bool { return slices.Contains(devices, e.Device) })
+			for _, e := range table {
+				ours := slices.Contains(devices, e.Device)
+				if sees[ns] = sees[ns] || ours; ours && e.IsNFS() {
+					servers[e.Server()] = true
+				}
 			}
 		}
 		var how string
@@ -48,7 +53,24 @@ func FindWriter(devices []uint64) (string, error) {
 		}
 		return fmt.Sprintf("process %d (%s) %s", pid, strings.TrimSpace(read(pid, "comm")), how), nil
 	}
+	for server := range servers {
+		if writesInFlight(server) {
+			return "the kernel has writes on their way to " + server, nil
+		}
+	}
 	return "", nil
+}
+
+// liveThread returns pid, unless its first thread has ended. A killed process
+// is left so while another thread waits in close, and only that one shows anything.
+func liveThread(pid int) int {
+	if MountNamespace(pid) == 0 {
+		threads, _ := numbered(Path(pid, "task"), -1)
+		if i := slices.IndexFunc(threads, func(tid int) bool { return MountNamespace(tid) != 0 }); i >= 0 {
+			return threads[i]
+		}
+	}
+	return pid
 }
 
 func hasOpenForWriting(pid int, devices []uint64) bool {

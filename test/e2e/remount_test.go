@@ -150,11 +150,13 @@ func TestFailingRepairBacksOffAndStalls(t *testing.T) {
 }
 
 func TestRefusedCredentialsWaitLongestUntilTheDriverReturns(t *testing.T) {
-	b := newBed(t, driver.Config{})
+	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
 	v, _, _ := b.app()
-	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage, Code: codes.PermissionDenied})
+	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage, VolumeID: v.Handle, Code: codes.PermissionDenied})
 	v.KillDaemon()
 	assert.Equal(t, event.Duration(time.Minute), node.Await[event.RemountFailed](b.monitor).RetryIn)
+	b.awaitTicks(5)
+	assert.Len(t, node.All[event.RemountFailed](b.monitor), 1, "a poll ends no wait")
 	b.driver.Restart()
 	assert.Less(t, node.Await[event.VolumeRecovered](b.monitor).Downtime, event.Duration(time.Minute))
 }

@@ -148,7 +148,7 @@ func TestPendingWritesHoldOffTheFailover(t *testing.T) {
 				writer.Signal(unix.SIGKILL)
 			}
 
-			t.Log(node.Await[event.RepairSkipped](b.monitor, cause(event.PendingWrites)).Detail)
+			assert.Contains(t, node.Await[event.RepairSkipped](b.monitor, cause(event.PendingWrites)).Detail, "waiting in close")
 			assert.Equal(t, b.server.ip(), b.serverAt(a))
 			require.NoError(t, os.WriteFile(b.Dir+"/config.yaml", []byte("paused: true"), 0o644))
 			node.Await[event.ConfigReloaded](b.monitor) // so that no failover races the server's return
@@ -164,6 +164,23 @@ func TestPendingWritesHoldOffTheFailover(t *testing.T) {
 			assert.Equal(t, 1, b.publishes(a))
 		})
 	}
+}
+
+func TestWritesThatNoProcessHoldsHoldOffTheFailover(t *testing.T) {
+	b := newBed(t)
+	b.start(failover(false, os.Getenv("NFS_A")))
+	a := b.app(b.server.ip())
+	require.NoError(t, a.Map("/data/file"))
+	require.NoError(t, a.WriteHeld("/data/file", "dirty"))
+	reader, err := os.Open(a.pod.Target(a.volume) + "/file")
+	require.NoError(t, err)
+	defer reader.Close()
+	b.server.blackhole()
+	defer b.server.restore()
+	// The kernel would start the write by itself within 30 s.
+	require.NoError(t, unix.SyncFileRange(int(reader.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE))
+	require.NoError(t, a.Close("/data/file"))
+	assert.Contains(t, node.Await[event.RepairSkipped](b.monitor, cause(event.PendingWrites)).Detail, "on their way to "+b.server.address())
 }
 
 func TestAllowPendingWritesFailsOverUnderAWriter(t *testing.T) {

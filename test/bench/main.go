@@ -1,0 +1,69 @@
+// Command bench measures the real binary, and prints each figure beside its
+// floor and beside --poll-only at 5 s, from the same run. docs/performance.md has the method.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"regexp"
+	"runtime"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/test/node"
+	"github.com/csi-medic/csi-medic/test/sandbox"
+)
+
+// pollOnly is the baseline: how often the quickest of the polling healers looks.
+var pollOnly = []string{"--poll-only", "--poll-interval=5s"}
+
+// pollSamples is how many faults a polling monitor is given, each at a random moment of its interval.
+const pollSamples = 8
+
+func main() {
+	if len(os.Args) == 2 && os.Args[1] == providerArgument {
+		serveProvider()
+		return
+	}
+	only := flag.String("only", "", "a regular expression for the names of the figures to measure")
+	flag.Parse()
+	wanted, err := regexp.Compile(*only)
+	if err != nil {
+		fmt.Fprintln(os.Stderr, "-only:", err)
+		os.Exit(2)
+	}
+	node.Main(func(t node.T) {
+		sandbox.NeedFUSE(t)
+		var uname unix.Utsname
+		must(t, unix.Uname(&uname))
+		fmt.Printf("%d cores, Linux %s, %s. Times are median / p99.\n", runtime.NumCPU(), unix.ByteSliceToString(uname.Release[:]), runtime.Version())
+		for _, figure := range []struct {
+			name    string
+			measure func(node.T)
+		}{
+			{"relay", measureRelay},
+			{"proxy", measureProxy},
+			{"node-20", func(t node.T) { measureNode(t, size{2, 20, 3}) }},
+			{"node-200", func(t node.T) { measureNode(t, size{20, 200, 25}) }},
+			{"node-2000", func(t node.T) { measureNode(t, size{200, 2000, 250}) }},
+			{"restart", measureDriverRestart},
+			{"churn", measureChurn},
+			{"hung", measureHung},
+		} {
+			if wanted.MatchString(figure.name) {
+				fmt.Printf("\n%s\n", figure.name)
+				if node.Scope(figure.measure) != 0 {
+					t.Errorf("%s could not be measured", figure.name)
+				}
+			}
+		}
+	})
+}
+
+func must(t node.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("%v", err)
+	}
+}

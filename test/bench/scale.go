@@ -1,0 +1,151 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"golang.org/x/sys/unix"
+
+	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/test/filesystem"
+	"github.com/csi-medic/csi-medic/test/node"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// idleTime spans three polls at the default interval.
+const idleTime = 30 * time.Second
+
+func measureNode(t node.T, s size) {
+	f := newFleet(t, s)
+	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
+	time.Sleep(12 * time.Second) // until the last container is no longer new
+	idle := load(f.monitor, func() { time.Sleep(idleTime) })
+	used := costOf(f.monitor)
+	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, verdict(idle <= 0.5))
+	row("  memory, with the probe process", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, verdict(used.rss <= 64))
+
+	most := 2.0
+	if s.podMounts >= 2000 {
+		most = 3
+	}
+	ours := f.kill(100, 0)
+	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", ours.mounted, most)
+	row("daemon killed -> VolumeRecovered", "%v", ours.verified)
+	row("the monitor's CPU for one repair", "%v", ours.cpu)
+	row("daemon killed -> VolumeUnhealthy", "%v", ours.noticed)
+
+	f.restart(pollOnly...)
+	polled := f.kill(pollSamples, 5*time.Second)
+	sooner := polled.noticed.median().Seconds() / ours.noticed.median().Seconds()
+	row("  with --poll-only at 5 s", "%v", polled.noticed)
+	row("  ratio", "%.0fx sooner, target >= 500x: %s", sooner, verdict(sooner >= 500))
+	row("--poll-only: the container reads again", "%v", polled.readAgain)
+	row("--poll-only: idle", "%.2f%% of a core", load(f.monitor, func() { time.Sleep(10 * time.Second) }))
+}
+
+func measureDriverRestart(t node.T) {
+	const volumes = 100
+	f := newFleet(t, size{volumes, volumes, volumes})
+	restart := func(flags ...string) time.Duration {
+		f.restart(flags...) // which forgets the earlier repairs, lest these count as flapping
+		time.Sleep(time.Second)
+		f.driver.Kill()
+		time.Sleep(time.Second)
+		f.driver.Restart()
+		return timed(func() {
+			node.AwaitCount[event.VolumeRecovered](f.monitor, volumes)
+		})
+	}
+	// afresh mounts as many other volumes straight through the driver, as many at a time as the monitor does.
+	afresh := func() time.Duration {
+		f.monitor.Stop()
+		f.driver.BypassProxy()
+		defer func() { f.driver.UseProxy(); f.monitor = f.StartMonitor(f.flags...) }()
+		var mounting errgroup.Group
+		mounting.SetLimit(repair.DefaultParallel)
+		pods := map[*node.Pod]*node.Volume{}
+		for range volumes {
+			pods[f.NewPod()] = f.newVolume()
+		}
+		took := timed(func() {
+			for pod, v := range pods {
+				mounting.Go(func() error { return pod.TryPublish(v, node.Claim{}) })
+			}
+			must(t, mounting.Wait())
+		})
+		for pod := range pods {
+			pod.Delete()
+		}
+		return took
+	}
+	var ours, floor samples
+	for range 7 {
+		ours, floor = append(ours, restart()), append(floor, afresh())
+	}
+	for _, w := range f.apps {
+		_, err := w.container.Read("/data/file")
+		must(t, err)
+	}
+	compare("driver listens again -> 100 volumes well", ours, "mounting them afresh", floor, 2)
+	row("  with --poll-only at 5 s", "%v", samples{restart(pollOnly...), restart(pollOnly...), restart(pollOnly...)})
+}
+
+func measureChurn(t node.T) {
+	f := newFleet(t, size{20, 200, 25})
+	source := f.HostPath()
+	for i := range 10_000 - len(f.Mounts()) {
+		dir := fmt.Sprintf("%s/pods/other-%05d/volumes/kubernetes.io~projected/kube-api-access", f.KubeletDir, i)
+		must(t, errors.Join(os.MkdirAll(dir, 0o755), unix.Mount(source, dir, "", unix.MS_BIND, "")))
+	}
+	spot := f.HostPath()
+	churn := func() {
+		time.Sleep(5 * time.Second)
+		share := load(f.monitor, func() {
+			tick := time.NewTicker(50 * time.Millisecond)
+			defer tick.Stop()
+			for range 200 {
+				<-tick.C
+				must(t, unix.Mount(source, spot, "", unix.MS_BIND, ""))
+				<-tick.C
+				must(t, unix.Unmount(spot, 0))
+			}
+		})
+		row("  load", "%.2f%% of a core, target <= 5%%: %s", share, verdict(share <= 5))
+	}
+	row("20 changes a second, in a table of", "%d", len(f.Mounts()))
+	churn()
+	row("with --poll-only at 5 s", "")
+	f.restart(pollOnly...)
+	churn()
+}
+
+func measureHung(t node.T) {
+	f := newFleet(t, size{100, 100, 100})
+	f.restart("--poll-interval=1s")
+	before := f.kill(40, 0)
+	for _, w := range f.apps {
+		w.volume.SetFaults(filesystem.Faults{Hang: true})
+	}
+	report := func(when string) {
+		used := costOf(f.monitor)
+		row(when, "%d threads, %.1f MiB RSS", used.threads, used.rss)
+	}
+	report("before, polling each second")
+	node.AwaitCount[event.VolumeUnhealthy](f.monitor, 40+len(f.apps))
+	report("100 volumes reported hung")
+	for _, when := range []string{"20 polls later", "40 polls later"} {
+		time.Sleep(20 * time.Second)
+		report(when)
+	}
+	after := f.kill(40, 0)
+	row("another's daemon killed -> VolumeUnhealthy", "%v", after.noticed)
+	row("  before the hang", "%v", before.noticed)
+	row("another's daemon killed -> reads again", "%v", after.readAgain)
+	row("  before the hang", "%v", before.readAgain)
+	for _, w := range f.apps {
+		w.volume.SetFaults(filesystem.Faults{})
+	}
+}
