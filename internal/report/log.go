@@ -56,7 +56,7 @@ func NewLog(out io.Writer, format Format, verbosity int, node string) *Log {
 	klog.InitFlags(flags)
 	_ = flags.Set("v", strconv.Itoa(verbosity)) // any integer is accepted
 	if format == JSON {
-		logger := slog.New(slog.NewJSONHandler(out, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
+		logger := slog.New(slog.NewJSONHandler(escapingWriter{out}, &slog.HandlerOptions{Level: slog.Level(-verbosity)}))
 		klog.SetSlogLogger(logger)
 		slog.SetDefault(logger)
 	}
@@ -113,8 +113,10 @@ func (l *Log) write(e event.Event) {
 		pairs = append(pairs, key, value)
 	}
 	for i, item := range pairs {
-		if text, ok := item.(string); ok && strings.Contains(text, "\n") {
-			pairs[i] = oneLine(text)
+		// klog quotes a string, unless it has a newline: that it would spread over
+		// several lines, and so let a volume's handle forge one.
+		if text, ok := item.(string); !ok || strings.Contains(text, "\n") {
+			pairs[i] = escaped{item}
 		}
 	}
 	if IsFailure(e) {
@@ -123,10 +125,6 @@ func (l *Log) write(e event.Event) {
 		klog.InfoSDepth(0, e.Summary(), pairs...)
 	}
 }
-
-// oneLine is quoted by klog, which would spread a plain string over several
-// lines and so let a volume's handle forge one.
-type oneLine string
 
 // IsFailure reports whether an event is bad news.
 func IsFailure(e event.Event) bool {

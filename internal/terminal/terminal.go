@@ -9,7 +9,8 @@ import (
 	"strings"
 	"text/tabwriter"
 	"unicode"
-	"unicode/utf16"
+
+	"github.com/csi-medic/csi-medic/internal/report"
 )
 
 // Terminal is where a command writes.
@@ -88,22 +89,11 @@ func (t Terminal) table(heading string, rows [][]string) {
 	_ = w.Flush()
 }
 
-// printJSON also escapes what the encoder lets through, such as C1 controls. The value stays the same.
 func printJSON[T any](t Terminal, value T) error {
 	text, err := json.MarshalIndent(value, "", "  ")
 	if err != nil {
 		return fmt.Errorf("encoding the output: %w", err)
 	}
-	var safe []byte
-	for _, r := range string(text) {
-		if r == '\n' || unicode.IsPrint(r) {
-			safe = append(safe, string(r)...)
-			continue
-		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			safe = fmt.Appendf(safe, `\u%04x`, unit)
-		}
-	}
-	_, err = t.Out.Write(append(safe, '\n'))
+	_, err = t.Out.Write(append(report.EscapeJSON(text), '\n'))
 	return err
 }
