@@ -1,0 +1,48 @@
+package doctor
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/internal/mount"
+	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/registry"
+)
+
+// These are the nodes that a test cannot make. test/operator has those that it can.
+func TestEachLackHasItsLevelConsequenceAndFix(t *testing.T) {
+	old := kernel{release: "5.2", mayMount: true}.judge()
+	require.Len(t, old, 3)
+	rules := judgeFailover(
+		[]repair.Failover{{Driver: "d", Volumes: "*"}, {Driver: "d", Volumes: "v"}, {Driver: "other", Volumes: "*"}},
+		[]registry.Volume{{ID: registry.VolumeID{Driver: "d", Handle: "v"}}})
+	for _, c := range []struct {
+		got   Finding
+		level Level
+		found string
+	}{
+		{old[0], Fail, "no mount_setattr"},
+		{old[1], Warn, "no MOVE_MOUNT_BENEATH"},
+		{old[2], Warn, "no pidfd_open"},
+		{kernel{restrict: true, pidfd: true}.judge()[0], Warn, "cannot be asked"},
+		{kernel{restrict: true, pidfd: true, beneath: true}.judge()[0], OK, "has mount_setattr"},
+		{(^capabilities(1 << unix.CAP_SYS_PTRACE)).judge(), Fail, "lacks CAP_SYS_PTRACE"},
+		{selinux{true, "system_u:system_r:container_t:s0:c1,c2"}.judge(), Warn, "container_t"},
+		{selinux{true, ""}.judge(), Warn, "confined"},
+		{selinux{true, "system_u:system_r:spc_t:s0"}.judge(), OK, "spc_t"},
+		{selinux{false, "system_u:system_r:container_t:s0"}.judge(), OK, "not enforcing"},
+		{inotify{"128", "8192", unix.EMFILE}.judge(), Warn, "128 instances"},
+		{judgePropagation(mount.Entry{Slave: true, Shared: true}), Warn, "only receives"},
+		{rules[0], OK, "failover[0]"},
+		{rules[1], Warn, "an earlier rule"},
+		{rules[2], Warn, "matches no volume"},
+		{examineStateDir("/dev/null/state"), Fail, "cannot be written to"},
+	} {
+		assert.Contains(t, c.got.Found, c.found)
+		assert.Equal(t, c.level, c.got.Level, c.found)
+		assert.Equal(t, c.level != OK, c.got.Consequence != "" && c.got.Fix != "", c.found)
+	}
+}
