@@ -1,0 +1,35 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// uninitialized taints a new node until its cloud's controller has labelled it.
+const uninitialized = "node.cloudprovider.kubernetes.io/uninitialized"
+
+// Zone returns the node's zone, or "" if it has none or ctx ends. It asks until it knows.
+func (c *Client) Zone(ctx context.Context, events event.Sink) string {
+	trouble, wait := trouble{events: events, resource: "nodes"}, newBackoff(5*time.Minute)
+	for {
+		var node corev1.Node
+		err := c.get(ctx, getNode(), c.node, &node)
+		if apierrors.IsNotFound(err) {
+			err = fmt.Errorf("no pod will be found or repaired; give this node's name in --node-name: %w", err)
+		}
+		trouble.note(ctx, err)
+		zone := node.Labels[corev1.LabelTopologyZone]
+		awaited := zone == "" && slices.ContainsFunc(node.Spec.Taints, func(t corev1.Taint) bool { return t.Key == uninitialized })
+		if (err == nil && !awaited) || !pace.Sleep(ctx, wait.NextBackOff()) {
+			return zone
+		}
+	}
+}
