@@ -66,6 +66,8 @@ func TestEmptyFileMeansTheDefaults(t *testing.T) {
 func TestMistakeNamesItsKey(t *testing.T) {
 	const rule = "failover:\n- {driver: d, volumes: '*', alternatives: [%s]}"
 	for text, want := range map[string]string{
+		"paused:\u00a0true":                "line 1 has a no-break space",
+		"```yaml\npaused: true\n```":       "line 1 is a Markdown fence",
 		"Paused: true":                     `unknown field "Paused"`,
 		"paused: maybe":                    "paused: found string, expected true or false",
 		"paused: true\npaused: false":      `key "paused" already set`,

@@ -48,10 +48,23 @@ func read(path string) ([]byte, error) {
 func parseFile(path string, text []byte) (repair.Policy, error) {
 	policy, err := parse(text)
 	if err != nil {
+		err = errors.Join(err, pasted(text))
 		// One line, however many mistakes.
 		return repair.Policy{}, fmt.Errorf("configuration %s: %s", path, strings.NewReplacer(":\n ", ":", "\n", "; ").Replace(err.Error()))
 	}
 	return policy, nil
+}
+
+// pasted names what a copy from a web page brings along, of which YAML's own errors say nothing.
+func pasted(text []byte) error {
+	for i, line := range strings.Split(string(text), "\n") {
+		if strings.Contains(line, "\u00a0") {
+			return fmt.Errorf("line %d has a no-break space; type a plain one", i+1)
+		} else if strings.HasPrefix(line, "```") {
+			return fmt.Errorf("line %d is a Markdown fence; remove it", i+1)
+		}
+	}
+	return nil
 }
 
 func parse(text []byte) (policy repair.Policy, err error) {

@@ -67,8 +67,13 @@ func newServer(t *testing.T) server {
 func (s server) ip() string       { return fmt.Sprintf("10.0.%d.1", s.number) }
 func (s server) secondIP() string { return fmt.Sprintf("10.0.%d.2", s.number) }
 func (s server) address() string  { return s.ip() + ":2049" }
-func (s server) blackhole()       { shell(s.t, "blackhole %s", s.ip()) }
 func (s server) restore()         { shell(s.t, "restore %s", s.ip()) }
+
+// blackhole lasts until restore or the end of the test, whose own unmounts would wait for the server.
+func (s server) blackhole() {
+	shell(s.t, "blackhole %s", s.ip())
+	s.t.Cleanup(func() { shell(s.t, "restore %s 2>/dev/null || :", s.ip()) })
+}
 
 // bed is a node with the test driver in its NFS mode, and a server.
 type bed struct {

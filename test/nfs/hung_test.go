@@ -176,7 +176,6 @@ func TestWritesThatNoProcessHoldsHoldOffTheFailover(t *testing.T) {
 	require.NoError(t, err)
 	defer reader.Close()
 	b.server.blackhole()
-	defer b.server.restore()
 	// The kernel would start the write by itself within 30 s.
 	require.NoError(t, unix.SyncFileRange(int(reader.Fd()), 0, 0, unix.SYNC_FILE_RANGE_WRITE))
 	require.NoError(t, a.Close("/data/file"))
@@ -191,7 +190,6 @@ func TestAllowPendingWritesFailsOverUnderAWriter(t *testing.T) {
 	b.server.blackhole()
 	assert.Equal(t, 1, node.Await[event.VolumeRecovered](b.monitor).OpenFiles)
 	require.NoError(t, a.Write("/data/after", "text"))
-	b.server.restore()
 }
 
 func TestHungAlternativeIsGivenUp(t *testing.T) {
