@@ -1,22 +1,31 @@
 package main
 
 import (
+	"slices"
+
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/csi-medic/csi-medic/internal/doctor"
+	"github.com/csi-medic/csi-medic/internal/kube"
 	"github.com/csi-medic/csi-medic/internal/terminal"
 )
 
 func doctorCommand() *cobra.Command {
-	var node nodeFlags
-	var opts doctor.Options
+	var run runFlags
+	var secretNamespaces []string
 	var output terminal.Output
 	cmd := &cobra.Command{
 		Use:   "doctor",
 		Short: "Say what this node allows the monitor to do, and how to mend each lack",
+		Long:  `Say what this node allows a monitor with these flags to do. Every flag of "run" is accepted; those that matter are listed.`,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			opts.KubeletDir, opts.StateDir = node.kubeletDir, node.stateDir
+			opts := doctor.Options{KubeletDir: run.kubeletDir, StateDir: run.stateDir, Config: run.config, Features: run.features()}
+			opts.Features.SecretNamespaces = secretNamespaces
+			if run.csiAddress == "" || run.kubeconfig != "" {
+				opts.Connect = func() (*kube.Client, error) { return run.connect(run.nodeName) }
+			}
 			fit, err := terminalOf(cmd).Doctor(doctor.Examine(cmd.Context(), opts), output)
 			if err == nil && !fit {
 				return exitStatus(1)
@@ -24,8 +33,10 @@ func doctorCommand() *cobra.Command {
 			return err
 		},
 	}
-	node.bind(cmd.Flags())
-	cmd.Flags().StringVar(&opts.Config, "config", "", "the monitor's configuration file, to be checked against this node's volumes")
+	run.bind(cmd.Flags())
+	listed := []string{"kubelet-dir", "state-dir", "config", "kubeconfig", "csi-address", "heal", "evict", "kube-events", "pod-condition"}
+	cmd.Flags().VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(listed, f.Name) })
+	cmd.Flags().StringSliceVar(&secretNamespaces, "secret-namespace", nil, "with --heal: namespaces whose Secrets a repair must be able to read")
 	outputFlag(cmd, &output)
 	return cmd
 }

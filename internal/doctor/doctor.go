@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/csi-medic/csi-medic/internal/kube"
 	"github.com/csi-medic/csi-medic/internal/proc"
 )
 
@@ -33,6 +34,10 @@ type Options struct {
 	KubeletDir, StateDir string
 	// Config is the path of the configuration file, if there is one.
 	Config string
+	// Connect returns the way to the API server, of which Features will be asked.
+	// It is nil for a monitor that uses none.
+	Connect  func() (*kube.Client, error)
+	Features kube.Features
 }
 
 // Examine looks at the node as this process sees it.
@@ -42,5 +47,6 @@ func Examine(ctx context.Context, opts Options) []Finding {
 		readKernel(privileges).judge(),
 		[]Finding{privileges.judge(), judgeHostPIDs(proc.SeesNode()), readSELinux().judge(), readInotify().judge(), examineStateDir(opts.StateDir)},
 		examineKubelet(ctx, opts),
+		examineAPI(ctx, opts.Connect, opts.Features),
 	)
 }
