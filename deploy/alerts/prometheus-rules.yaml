@@ -142,9 +142,8 @@ groups:
   - alert: CSIMedicMonitorSilent
     expr: |
       group by (node) (
-        last_over_time(csi_medic_monitor_info[1h]) and on (job, instance) up == 0
+        last_over_time(csi_medic_monitor_info[1d]) and on (job, instance) up == 0
       )
-      unless on (node) csi_medic_monitor_info
     for: 5m
     labels:
       severity: warning

@@ -156,6 +156,8 @@ func TestEachLastingStateRaisesItsAlert(t *testing.T) {
 
 	before := timeline{}.then(2, well)
 	requireFiring(t, onMetrics, before.then(7, scrape{up: "0"}), firing{"MonitorSilent": 1})
+	sidecar := scrape{up: "0", `csi_medic_monitor_info{job="other",instance="other",node="n"}`: "1"}
+	requireFiring(t, onMetrics, before.then(180, sidecar), firing{"MonitorSilent": 1})
 	requireFiring(t, onMetrics, before.then(7, scrape{}), firing{}) // the node has left
 	requireFiring(t, onMetrics, before.then(17, scrape{}), firing{"Absent": 1})
 }
