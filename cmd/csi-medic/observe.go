@@ -20,7 +20,7 @@ type observeFlags struct {
 }
 
 func (f *observeFlags) bind(flags *pflag.FlagSet) {
-	flags.StringVar(&f.httpEndpoint, "http-endpoint", "", `serve /metrics, /healthz and /readyz at this address, such as ":9808"`)
+	flags.StringVar(&f.httpEndpoint, "http-endpoint", "", `serve /metrics, /healthz and /readyz at this address, such as ":9810"`)
 }
 
 // observe adds what operators look at.

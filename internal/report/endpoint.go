@@ -25,7 +25,7 @@ type Endpoint struct {
 	stopping atomic.Bool
 }
 
-// Listen opens the endpoint at a TCP address such as ":9808".
+// Listen opens the endpoint at a TCP address such as ":9810".
 func Listen(address string, metrics *Metrics) (*Endpoint, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {

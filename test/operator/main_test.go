@@ -4,6 +4,7 @@ package operator
 import (
 	"context"
 	"encoding/json"
+	"os"
 	"os/exec"
 	"strings"
 	"testing"
@@ -16,7 +17,11 @@ import (
 	"github.com/csi-medic/csi-medic/test/sandbox"
 )
 
-func TestMain(m *testing.M) { sandbox.Main(m) }
+func TestMain(m *testing.M) {
+	// Package subprocess hands on the environment, which must not lead to a real cluster.
+	_ = os.Unsetenv("KUBERNETES_SERVICE_HOST")
+	sandbox.Main(m)
+}
 
 // hostile would clear a terminal, retitle it, turn its text around and start a line.
 const hostile = "a\x1b[2J\x1b]0;x\x07\u009b1m\u202e\"\t\r\nOK: forged"
