@@ -91,8 +91,8 @@ func (vol *volume) closeOutage(now Volume, looks []*look, seesNode bool) (events
 			continue
 		case l.processes.Sandboxed:
 			needed.Cause, needed.Detail = event.Sandboxed, "the pod runs in a sandbox, which keeps the old mount"
-		case !seesNode && len(l.processes.Containers) == 0:
-			needed.Cause, needed.Detail = event.ContainersHidden, "the pod's containers cannot be seen; give the monitor hostPID"
+		case l.processes.Hidden || (!seesNode && len(l.processes.Containers) == 0):
+			needed.Cause, needed.Detail = event.ContainersHidden, "the pod's containers cannot be seen; give the monitor hostPID and privileges"
 		default:
 			continue
 		}

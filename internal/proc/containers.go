@@ -27,6 +27,8 @@ type Pod struct {
 	Containers []Container
 	// Sandboxed is true under gVisor or Kata, whose applications do not use the node's mounts.
 	Sandboxed bool
+	// Hidden is true if it has processes that this one is not allowed to look into.
+	Hidden bool
 }
 
 // Pods is an index of processes by pod. The zero value is empty and ready.
@@ -45,6 +47,8 @@ type process struct {
 	namespace   uint64
 	execed      bool
 	sandbox     bool
+	// hidden is true if its namespace may not be read, and unread if nothing could be, as for want of descriptors.
+	hidden, unread bool
 }
 
 // Refresh reads the processes that are new, and returns the UIDs of the pods
@@ -76,21 +80,23 @@ func (p *Pods) Doubt() {
 	defer p.sweeping.Unlock()
 	// Only a sweep writes to the map, so holding its lock is enough to read.
 	for pid, known := range p.processes {
-		if MountNamespace(pid) != known.namespace || (known.pod != "" && !known.execed) {
+		if known.unread || MountNamespace(pid) != known.namespace || (known.pod != "" && !known.execed) {
 			p.census.Forget(pid)
 		}
 	}
 }
 
 func readProcess(pid int) process {
-	found := process{namespace: MountNamespace(pid)}
-	if found.pod, found.cgroup = podOf(read(pid, "cgroup")); found.pod == "" {
+	cgroups := read(pid, "cgroup")
+	found := process{namespace: MountNamespace(pid), unread: cgroups == ""}
+	if found.pod, found.cgroup = podOf(cgroups); found.pod == "" {
 		return found
 	}
 	// Read in this order, a process that has execed is in its final namespace.
 	found.execed = hasExeced(read(pid, "stat"))
 	found.namespace = MountNamespace(pid)
-	exe, _ := os.Readlink(Path(pid, "exe"))
+	exe, err := os.Readlink(Path(pid, "exe"))
+	found.hidden = os.IsPermission(err)
 	name := filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
 	found.sandbox = name == "runsc" || name == "virtiofsd" || strings.HasPrefix(name, "containerd-shim-kata")
 	return found
@@ -153,7 +159,7 @@ func (p *Pods) Get(uid string) Pod {
 	var pod Pod
 	for _, pid := range slices.Sorted(maps.Keys(members)) {
 		member := members[pid]
-		pod.Sandboxed = pod.Sandboxed || member.sandbox
+		pod.Sandboxed, pod.Hidden = pod.Sandboxed || member.sandbox, pod.Hidden || member.hidden
 		if slices.Contains(outside, member.namespace) || MountNamespace(pid) != member.namespace {
 			continue
 		}

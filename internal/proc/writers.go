@@ -1,6 +1,8 @@
 package proc
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -40,11 +42,15 @@ func FindWriter(devices []uint64) (string, error) {
 				}
 			}
 		}
+		fds, errFDs := numbered(Path(pid, "fd"), -1)
+		maps, errMaps := os.ReadFile(Path(pid, "maps"))
 		var how string
-		switch {
-		case hasOpenForWriting(pid, devices):
+		switch err := cmp.Or(errFDs, errMaps); {
+		case err != nil && !os.IsNotExist(err) && !errors.Is(err, unix.ESRCH):
+			how = "cannot be examined: " + err.Error()
+		case hasOpenForWriting(pid, fds, devices):
 			how = "has a file open for writing"
-		case hasWritableMapping(pid, devices):
+		case mapsWritable(string(maps), devices):
 			how = "has a file mapped for writing"
 		case sees[ns] && isFlushing(pid): // a stack does not say which filesystem
 			how = "is waiting in close for its data to be written"
@@ -73,8 +79,7 @@ func liveThread(pid int) int {
 	return pid
 }
 
-func hasOpenForWriting(pid int, devices []uint64) bool {
-	fds, _ := numbered(Path(pid, "fd"), -1)
+func hasOpenForWriting(pid int, fds []int, devices []uint64) bool {
 	return slices.ContainsFunc(fds, func(fd int) bool {
 		st, ok := statLink(Path(pid, "fd/"+strconv.Itoa(fd)))
 		if !ok || !slices.Contains(devices, unix.Mkdev(st.Dev_major, st.Dev_minor)) {
@@ -84,11 +89,6 @@ func hasOpenForWriting(pid int, devices []uint64) bool {
 		flags, err := strconv.ParseUint(value, 8, 64)
 		return err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY
 	})
-}
-
-func hasWritableMapping(pid int, devices []uint64) bool {
-	maps, _ := os.ReadFile(Path(pid, "maps"))
-	return mapsWritable(string(maps), devices)
 }
 
 // mapsWritable reads lines such as "7f00-7f01 rw-s 00000000 00:2f 12 /data/file".
