@@ -8,6 +8,8 @@ linters:
     errcheck:
       # Nothing is written through these, or the error has been had from an earlier call.
       exclude-functions: [(*os.File).Close, (io.Closer).Close, (io.ReadCloser).Close]
+    misspell:
+      ignore-rules: [exportfs]
     depguard:
       rules:
         public:

@@ -85,7 +85,7 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 		ok = c.bare
 	}
 	// Whatever else a container has mounted over the volume is its own affair.
-	if note, noted := r.note(bindKey{container, e.Path}); noted && (ok || e.Device == note.Device || e.Type == r.real().Type) {
+	if note, noted := r.note(bindKey{container, e.Path}); noted && (ok || e.Device == note.Device || e.Type == r.genuine().Type) {
 		c.subPath, c.strength = note.SubPath, byNote
 		return c, true
 	}
@@ -112,8 +112,8 @@ func (r *record) claimSubPath(e mount.Entry) (claim, bool) {
 	if c, ok := r.claim("", e, false); ok {
 		return c, true
 	}
-	subPath, ok := mount.Below(r.real().Subtree(), e.Subtree())
-	return claim{record: r, subPath: strings.Clone(subPath)}, ok && e.Type == r.real().Type
+	subPath, ok := mount.Below(r.genuine().Subtree(), e.Subtree())
+	return claim{record: r, subPath: strings.Clone(subPath)}, ok && e.Type == r.genuine().Type
 }
 
 // belowBare finds a mount of the node's directory at the target path, or at the staging path.

@@ -142,7 +142,7 @@ func (v *Volumes) settled(vol *volume, looks []*look) bool {
 	stagingAlone := !slices.ContainsFunc(looks, func(l *look) bool { return l.kind == Target && l.faulty() })
 	for _, l := range looks {
 		switch {
-		case l.kind != Target || !(stagingAlone || l.faulty()):
+		case l.kind != Target || (!stagingAlone && !l.faulty()):
 		case l.expected || len(l.processes.Containers) > 0:
 			wait = 0
 		case !l.hadContainers && l.state != PodLeaving && l.verdict.Reason != event.NotMounted:

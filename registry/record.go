@@ -134,8 +134,8 @@ func (vol *volume) onFUSE(concerns func(device uint64) bool) bool {
 	return false
 }
 
-// real returns the last mount at the path that was the volume.
-func (r *record) real() mount.Entry {
+// genuine returns the last mount at the path that was the volume.
+func (r *record) genuine() mount.Entry {
 	if r.standIn {
 		return r.former
 	}
@@ -143,10 +143,10 @@ func (r *record) real() mount.Entry {
 }
 
 func (r *record) describe(state PodState) Mount {
-	real := r.real()
+	last := r.genuine()
 	m := Mount{
 		Kind: r.kind, Path: r.path, Name: r.name, Ephemeral: r.ephemeral,
-		Type: real.Type, Device: r.entry.Device, BlockBacked: real.BlockBacked(), Server: real.Server(),
+		Type: last.Type, Device: r.entry.Device, BlockBacked: last.BlockBacked(), Server: last.Server(),
 		Health: r.verdict.Health,
 	}
 	if r.mounted {

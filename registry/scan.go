@@ -143,8 +143,8 @@ func (r *record) update(top *mount.Stack, subPaths []mount.Stack) (changed bool)
 	if r.mounted && r.entry == *top {
 		return changed
 	}
-	if real := r.real(); real.Type != "" && real.Device != top.Device {
-		r.former, r.replaced = real, true
+	if last := r.genuine(); last.Type != "" && last.Device != top.Device {
+		r.former, r.replaced = last, true
 	}
 	if !r.mounted || r.entry.Device != top.Device {
 		r.verdict = verdict{}

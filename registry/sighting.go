@@ -29,7 +29,7 @@ type containerTable struct {
 func (v *Volumes) sightBinds(looks []*look) {
 	tables := make([][]containerTable, len(looks))
 	for i, l := range looks {
-		if l.kind == Target && !l.leaving && !l.processes.Sandboxed && !l.real().BlockBacked() {
+		if l.kind == Target && !l.leaving && !l.processes.Sandboxed && !l.genuine().BlockBacked() {
 			tables[i] = readContainers(l.processes)
 		}
 	}
@@ -38,7 +38,7 @@ func (v *Volumes) sightBinds(looks []*look) {
 		defer v.mu.Unlock()
 		for i, l := range looks {
 			// A record that has been dropped may have left its volume with none.
-			if l.kind == Target && !l.leaving && !l.real().BlockBacked() && v.records[l.resolved] == l.live {
+			if l.kind == Target && !l.leaving && !l.genuine().BlockBacked() && v.records[l.resolved] == l.live {
 				l.record = *l.live
 				news = v.sight(l, tables[i]) || news
 			}

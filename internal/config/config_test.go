@@ -79,7 +79,7 @@ func TestMistakeNamesItsKey(t *testing.T) {
 		"paused: false\n---\npaused: true": "more than one YAML document",
 		"failover: [{volumes: x}]":         "failover[0].driver: is missing; failover[0].alternatives: is empty",
 
-		fmt.Sprintf(rule, "{adress: x}"):                                 `unknown field "failover[0].alternatives[0].adress"`,
+		fmt.Sprintf(rule, "{host: x}"):                                   `unknown field "failover[0].alternatives[0].host"`,
 		fmt.Sprintf(rule, "{address: 10.0.2.5, mountOptions: [a]}"):      "failover[0].alternatives[0].address: \"10.0.2.5\" is not HOST:PORT",
 		fmt.Sprintf(rule, "{address: '127.0.0.1:1', mountOptions: [a]}"): "failover[0].alternatives[0].address: is a loopback",
 		fmt.Sprintf(rule, "{address: 'nas:2049'}"):                       "failover[0].alternatives[0]: changes nothing",

@@ -87,10 +87,11 @@ func parseFields(raw []byte) (f fields, ok bool) {
 			return f, false
 		}
 		_, _, tag := protowire.ConsumeTag(raw)
-		if kind == protowire.BytesType {
+		switch kind {
+		case protowire.BytesType:
 			value, _ := protowire.ConsumeBytes(raw[tag:])
 			f.bytes[number] = append(f.bytes[number], value)
-		} else if kind == protowire.VarintType {
+		case protowire.VarintType:
 			f.varints[number], _ = protowire.ConsumeVarint(raw[tag:])
 		}
 		raw = raw[length:]

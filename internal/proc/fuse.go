@@ -39,7 +39,7 @@ func (h FUSEHandle) isFUSE() bool {
 // Device returns the device number of the filesystem served through h. It
 // returns false if h is closed or not yet mounted, or the kernel does not say.
 func (h FUSEHandle) Device() (uint64, bool) {
-	value, _ := field(read(h.PID, "fdinfo/"+strconv.Itoa(h.FD)), "fuse_connection")
+	value := field(read(h.PID, "fdinfo/"+strconv.Itoa(h.FD)), "fuse_connection")
 	// The kernel's own encoding has 20 bits for the minor number.
 	n, err := strconv.ParseUint(value, 10, 32)
 	return unix.Mkdev(uint32(n>>20), uint32(n&(1<<20-1))), err == nil

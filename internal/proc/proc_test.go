@@ -91,7 +91,7 @@ func FuzzProcFiles(f *testing.F) {
 		require.True(t, pod != "" || container == "")
 		require.False(t, mapsWritable(text, nil))
 		_ = hasExeced(text)
-		value, _ := field(text, "flags")
+		value := field(text, "flags")
 		require.Contains(t, text, value)
 	})
 }

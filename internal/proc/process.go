@@ -48,14 +48,14 @@ func read(pid int, name string) string {
 	return string(buf[:max(n, 0)])
 }
 
-// field returns the value of a "name:\tvalue" line.
-func field(text, name string) (string, bool) {
+// field returns the value of a "name:\tvalue" line, or "".
+func field(text, name string) string {
 	for line := range strings.Lines(text) {
 		if value, ok := strings.CutPrefix(line, name+":"); ok {
-			return strings.TrimSpace(value), true
+			return strings.TrimSpace(value)
 		}
 	}
-	return "", false
+	return ""
 }
 
 // MountNamespace returns the inode number of a process's mount namespace, or 0

@@ -34,8 +34,8 @@ func writesInFlight(server string) bool {
 	clients, _ := filepath.Glob(fmt.Sprintf("/proc/self/fd/%d/sunrpc/rpc_clnt/*", root))
 	for _, client := range clients {
 		transport, _ := os.ReadFile(client + "/xprt/info")
-		host, _ := field(string(transport), "addr")
-		port, _ := field(string(transport), "port")
+		host := field(string(transport), "addr")
+		port := field(string(transport), "port")
 		if net.JoinHostPort(host, port) != server {
 			continue
 		}

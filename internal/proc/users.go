@@ -21,7 +21,7 @@ func CountUsers(pids, mountIDs []int) (openFiles, workingDirs int) {
 		}
 		fds, _ := numbered(Path(pid, "fd"), -1)
 		for _, fd := range fds {
-			value, _ := field(read(pid, "fdinfo/"+strconv.Itoa(fd)), "mnt_id")
+			value := field(read(pid, "fdinfo/"+strconv.Itoa(fd)), "mnt_id")
 			if id, err := strconv.Atoi(value); err == nil && slices.Contains(mountIDs, id) {
 				openFiles++
 			}

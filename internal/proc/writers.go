@@ -85,7 +85,7 @@ func hasOpenForWriting(pid int, fds []int, devices []uint64) bool {
 		if !ok || !slices.Contains(devices, unix.Mkdev(st.Dev_major, st.Dev_minor)) {
 			return false
 		}
-		value, _ := field(read(pid, "fdinfo/"+strconv.Itoa(fd)), "flags")
+		value := field(read(pid, "fdinfo/"+strconv.Itoa(fd)), "flags")
 		flags, err := strconv.ParseUint(value, 8, 64)
 		return err == nil && flags&unix.O_ACCMODE != unix.O_RDONLY
 	})
@@ -113,7 +113,7 @@ func isFlushing(pid int) bool {
 		stack, err := os.ReadFile(Path(pid, task+"/stack"))
 		if err != nil {
 			// With no stack to read, any thread that waits for I/O may be the one.
-			state, _ := field(read(pid, task+"/status"), "State")
+			state := field(read(pid, task+"/status"), "State")
 			return strings.HasPrefix(state, "D")
 		}
 		return slices.ContainsFunc(flushCalls, func(call string) bool { return strings.Contains(string(stack), " "+call+"+") })

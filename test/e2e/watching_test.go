@@ -64,6 +64,23 @@ func TestPodsComeAndGoUnannouncedWithNoAlarm(t *testing.T) {
 	t.Logf("%d unmounts were busy and had to be retried", b.churn())
 }
 
+func TestPathIsNotProbedWhileKubeletUnmountsIt(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=5ms")
+	v := b.volume()
+	pod := b.NewPod(v)
+	b.awaitProbes(v, 3)
+	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Unpublish, VolumeID: v.Handle})
+	deleted := make(chan error, 1)
+	go func() { deleted <- pod.TryDelete() }()
+	b.driver.AwaitHeld()
+	b.awaitTicks(1) // a probe that had its clone already may end
+	before := v.Stats().Ops[filesystem.Statfs]
+	b.awaitTicks(5)
+	assert.Equal(t, before, v.Stats().Ops[filesystem.Statfs])
+	b.driver.Release()
+	require.NoError(t, <-deleted)
+}
+
 func TestHungProbeKeepsNoMountBusyAndDelaysNoOtherVolume(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-interval=20ms", "--probe-timeout=1h")
 	hung, pod, _ := b.app()

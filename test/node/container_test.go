@@ -64,7 +64,7 @@ func TestContainerGetsItsMountsAndNoOthers(t *testing.T) {
 		"/etc/file root=/dir/file type=fuse.testbed rw,nosuid,nodev,relatime []",
 	})
 	assert.Equal(t, b.Mounts().At(b.target)[0].Optional, c.Mounts().At("/both")[0].Optional)
-	assertReads(t, c, "/etc/file", "text")
+	assertReads(t, c, "/etc/file")
 	require.ErrorIs(t, c.Write("/ro/new", ""), unix.EROFS)
 	assert.Len(t, b.Mounts(), 5, "staging, two targets and two subPaths")
 	b.pod.Delete()
@@ -94,7 +94,7 @@ func TestHeldContainerIsInItsPodsCgroup(t *testing.T) {
 			assert.Contains(t, string(cgroups), want)
 			assert.Len(t, c.Mounts().At("/data"), mounts)
 			c.Resume()
-			assertReads(t, c, "/data/dir/file", "text")
+			assertReads(t, c, "/data/dir/file")
 		}
 	}
 }

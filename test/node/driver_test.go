@@ -119,7 +119,7 @@ func TestDriverMendsItselfByStacking(t *testing.T) {
 	b.volume.Mend()
 
 	assert.Len(t, b.Mounts().At(b.target), 2)
-	assertReads(t, slave, "/data/dir/file", "text")
+	assertReads(t, slave, "/data/dir/file")
 	_, err := private.Read("/data/dir/file")
 	require.ErrorIs(t, err, unix.ENOTCONN)
 	b.pod.Delete()
@@ -131,7 +131,7 @@ func TestDaemonsDieWithTheirDriver(t *testing.T) {
 	b.driver.Restart()
 	require.ErrorIs(t, unix.Statfs(b.target, new(unix.Statfs_t)), unix.ENOTCONN)
 	b.pod.Delete()
-	assertReads(t, b.NewPod(b.volume).Start(Mount{Volume: b.volume, Path: "/data"}), "/data/dir/file", "text")
+	assertReads(t, b.NewPod(b.volume).Start(Mount{Volume: b.volume, Path: "/data"}), "/data/dir/file")
 }
 
 func TestDriverLogsUnknownFields(t *testing.T) {

@@ -33,9 +33,9 @@ func newBed(t *testing.T, mode driver.Mode) bed {
 
 func (b bed) start() *Container { return b.pod.Start(Mount{Volume: b.volume, Path: "/data"}) }
 
-func assertReads(t *testing.T, c *Container, path, want string) {
+func assertReads(t *testing.T, c *Container, path string) {
 	t.Helper()
 	text, err := c.Read(path)
 	require.NoError(t, err)
-	assert.Equal(t, want, text)
+	assert.Equal(t, "text", text)
 }
