@@ -2,6 +2,7 @@ package kube
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -117,6 +118,10 @@ func (p *Pods) list(ctx context.Context, options metav1.ListOptions) (runtime.Ob
 func (p *Pods) watch(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
 	options.Watch = true
 	stream, err := p.request(watchPods(), options).Watch(ctx)
+	// For a timeout or a dropped connection, client-go returns an empty watch and no error.
+	if _, accepted := stream.(*watch.StreamWatcher); err == nil && !accepted {
+		stream, err = nil, errors.New("the connection timed out or was dropped")
+	}
 	p.called(ctx, watchPods(), err)
 	return stream, err
 }

@@ -1,0 +1,49 @@
+package kube
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	corev1 "k8s.io/api/core/v1"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+func TestConditionIsWrittenOnlyForAGateOrAChange(t *testing.T) {
+	gated := podWith("gated")
+	gated.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: ConditionType}}
+	s := newServer(t, gated, podWith("web", "data"))
+	pods := s.newPods()
+	conditions := NewConditions(pods, t.TempDir(), s.emit)
+	conditions.Notice(volumeOf("", "web"))
+	s.follow(t, pods)
+	run(t, conditions.Run)
+	assert.Contains(t, s.await(t, 1, "gated/status")[0].body, `"status":"True"`)
+
+	for range 3 {
+		conditions.Notice(volumeOf(event.Stale, "web"))
+	}
+	assert.Contains(t, s.await(t, 1, "web/status")[0].body, `"status":"False","reason":"Stale"`)
+	conditions.Notice(volumeOf("", "web"))
+	assert.Contains(t, s.await(t, 2, "web/status")[1].body, `"status":"True"`)
+	s.await(t, 3, "PATCH")
+}
+
+func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
+	failed := verdict{corev1.ConditionFalse, string(event.Unresponsive), ""}
+	both := map[string]finding{"a": {}, "b": {}}
+	for name, c := range map[string]struct {
+		had  verdict
+		now  standing
+		want corev1.ConditionStatus
+	}{
+		"all are well":             {failed, standing{findings: both}, corev1.ConditionTrue},
+		"one is not yet checked":   {failed, standing{findings: map[string]finding{"a": {}}}, corev1.ConditionFalse},
+		"one is in doubt":          {failed, standing{findings: map[string]finding{"a": {}, "b": {doubtful: true}}}, corev1.ConditionFalse},
+		"the pod is stranded":      {verdict{}, standing{findings: both, stranded: true}, corev1.ConditionFalse},
+		"it was before a restart":  {verdict{corev1.ConditionFalse, reasonRestartNeeded, ""}, standing{findings: both}, corev1.ConditionFalse},
+		"it never had a condition": {verdict{}, standing{findings: both}, ""},
+	} {
+		assert.Equal(t, c.want, c.now.judge(&pod{condition: c.had}, func() []string { return []string{"a", "b"} }).status, name)
+	}
+}

@@ -1,0 +1,96 @@
+package kube
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	policyv1 "k8s.io/api/policy/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// try reports whether the pod is dealt with.
+func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
+	p := ev.pods.get(e.uid)
+	if state := ev.pods.State(e.uid); state != registry.PodRunning || p == nil {
+		return state == registry.PodLeaving // a stale cache could hide an opt-out
+	}
+	switch {
+	case !ev.wanted(e, p):
+		return false
+	case !p.replaceable:
+		ev.explain(e, p, "no controller would replace it")
+		return false
+	case p.optedOut:
+		ev.explain(e, p, fmt.Sprintf("it has the annotation %s=false", EvictAnnotation))
+		return false
+	case time.Since(ev.last) < ev.opts.Interval:
+		return false
+	}
+	err := ev.pods.client.create(ctx, evictPod(p.namespace), p.name, &policyv1.Eviction{
+		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: p.namespace, Name: p.name},
+		DeleteOptions: metav1.NewPreconditionDeleteOptions(p.uid),
+	})
+	switch {
+	case apierrors.IsNotFound(err):
+		return true
+	case err == nil:
+		ev.stamp()
+		ev.opts.Events.Emit(event.PodEvicted{Volume: e.subjectFor(p), Cause: e.cause})
+		return true
+	case !refused(err) && !apierrors.IsTooManyRequests(err):
+		ev.stamp() // it may have gone through
+	}
+	if ctx.Err() == nil {
+		ev.explain(e, p, err.Error())
+	}
+	return false
+}
+
+// wanted looks again at all that may have changed while the eviction waited.
+func (ev *Evictor) wanted(e *eviction, p *pod) bool {
+	policy := ev.opts.Policy()
+	if policy.Paused || (len(policy.Namespaces) > 0 && !slices.Contains(policy.Namespaces, p.namespace)) {
+		return false
+	}
+	id := registry.VolumeID{Driver: e.subject.Driver, Handle: e.subject.Handle}
+	if cause := ev.opts.Progress(id).Cause; cause == event.PendingWrites || cause == event.NamespaceExcluded {
+		return false
+	}
+	volume, _ := ev.opts.Volume(id)
+	return e.stranded || (volume.Outage == e.subject.Outage && slices.Contains(volume.AffectedPods(), e.uid))
+}
+
+func (ev *Evictor) explain(e *eviction, p *pod, why string) {
+	if !e.explained {
+		e.explained = true
+		ev.opts.Events.Emit(event.RepairSkipped{
+			Volume: e.subjectFor(p), Cause: evictionRefused, Detail: fmt.Sprintf("pod %s/%s is not evicted: %s", p.namespace, p.name, why),
+		})
+	}
+}
+
+// subjectFor narrows the event's keys to one pod.
+func (e *eviction) subjectFor(p *pod) event.Volume {
+	subject := e.subject
+	subject.Pods, subject.Namespaces, subject.PodNames = []string{p.uid}, []string{p.namespace}, []string{p.namespace + "/" + p.name}
+	subject.Claims = slices.DeleteFunc(slices.Clone(subject.Claims), func(claim string) bool { return filepath.Dir(claim) != p.namespace })
+	return subject
+}
+
+func (ev *Evictor) stampPath() string { return filepath.Join(ev.opts.StateDir, "last-eviction") }
+
+func (ev *Evictor) stamp() {
+	ev.last = time.Now()
+	if err := os.WriteFile(ev.stampPath(), []byte(ev.last.Format(time.RFC3339)+"\n"), 0o600); err != nil {
+		ev.opts.Events.Emit(event.StateFailed{Path: ev.stampPath(), Error: err.Error()})
+	}
+}
