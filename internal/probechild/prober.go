@@ -68,6 +68,7 @@ func (p *Prober) current() (*child, error) {
 
 // Run keeps a child ready until ctx ends, and then kills it without waiting.
 func (p *Prober) Run(ctx context.Context) {
+	defer escape()
 	defer p.close()
 	defer context.AfterFunc(ctx, p.close)()
 	for {
