@@ -1,0 +1,128 @@
+package helm
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	appsv1 "k8s.io/api/apps/v1"
+	corev1 "k8s.io/api/core/v1"
+	rbacv1 "k8s.io/api/rbac/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/csi-medic/csi-medic/internal/config"
+	"github.com/csi-medic/csi-medic/internal/kube"
+)
+
+func monitorOf(t *testing.T, rendered string) corev1.Container {
+	sets := objects[appsv1.DaemonSet](t, rendered, "DaemonSet")
+	require.Len(t, sets, 1)
+	return sets[0].Spec.Template.Spec.Containers[0]
+}
+
+func granted(t *testing.T, rendered string) (all []string) {
+	for _, role := range append(objects[rbacv1.Role](t, rendered, "ClusterRole"), objects[rbacv1.Role](t, rendered, "Role")...) {
+		for _, rule := range role.Rules {
+			require.Len(t, rule.APIGroups, 1)
+			for _, name := range rule.Resources {
+				resource, sub, _ := strings.Cut(name, "/")
+				for _, verb := range rule.Verbs {
+					all = append(all, kube.Permission{
+						Verb: kube.Verb(verb), Group: rule.APIGroups[0], Resource: resource, Subresource: sub, Namespace: role.Namespace,
+					}.String())
+				}
+			}
+		}
+	}
+	return all
+}
+
+func TestEachVerbComesOnlyWithItsFeature(t *testing.T) {
+	for values, features := range map[string]kube.Features{
+		"image.tag=dev":           {Events: true, Condition: true},
+		"secretNamespaces={shop}": {Events: true, Condition: true},
+		"events.enabled=false,podCondition.enabled=false": {},
+		"manualHeal=true":                    {Events: true, Condition: true, Repair: true},
+		"heal={a},secretNamespaces={shop,b}": {Events: true, Condition: true, Repair: true, SecretNamespaces: []string{"shop", "b"}},
+		"heal={*},eviction.enabled=true":     {Events: true, Condition: true, Repair: true, Eviction: true},
+	} {
+		var needed []string
+		for _, p := range features.Permissions() {
+			needed = append(needed, p.String())
+		}
+		assert.ElementsMatch(t, needed, granted(t, render(t, "--set", values)), values)
+	}
+}
+
+func TestDefaultOnlyReports(t *testing.T) {
+	monitor := monitorOf(t, render(t))
+	assert.NotContains(t, strings.Join(monitor.Args, " "), "--heal")
+	assert.Contains(t, monitor.Args, "--logging-format=json")
+	assert.Nil(t, monitor.SecurityContext.Privileged)
+	assert.True(t, *monitor.SecurityContext.ReadOnlyRootFilesystem)
+	assert.Equal(t, corev1.VolumeMount{
+		Name: "kubelet", MountPath: "/var/lib/kubelet", ReadOnly: true, MountPropagation: new(corev1.MountPropagationHostToContainer),
+	}, monitor.VolumeMounts[0])
+}
+
+func TestValuesReachTheMonitor(t *testing.T) {
+	monitor := monitorOf(t, render(t, "--set=heal={a,b},kubeletDir=/var/lib/k0s/kubelet/,seLinuxOptions.type=super_t,image.repository=r,image.tag=t"))
+	assert.Equal(t, "r:t", monitor.Image)
+	assert.Subset(t, monitor.Args, []string{"--heal=a", "--heal=b", "--kubelet-dir=/var/lib/k0s/kubelet"})
+	assert.Equal(t, &corev1.SecurityContext{
+		Privileged: new(true), RunAsUser: new(int64(0)), ReadOnlyRootFilesystem: new(true), SELinuxOptions: &corev1.SELinuxOptions{Type: "super_t"},
+	}, monitor.SecurityContext)
+	assert.Equal(t, corev1.VolumeMount{
+		Name: "kubelet", MountPath: "/var/lib/k0s/kubelet", MountPropagation: new(corev1.MountPropagationBidirectional),
+	}, monitor.VolumeMounts[0])
+}
+
+func TestMonitorAcceptsTheConfiguration(t *testing.T) {
+	rendered := render(t, "--values=../examples/efs-failover.values.yaml", "--set=config.paused=true")
+	path := filepath.Join(t.TempDir(), "config.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(objects[corev1.ConfigMap](t, rendered, "ConfigMap")[0].Data["config.yaml"]), 0o600))
+	file, err := config.Open(path)
+	require.NoError(t, err)
+	assert.True(t, file.Policy().Paused)
+	assert.Contains(t, file.Policy().Failover[0].Alternatives[0].VolumeContext, "mounttargetipmap", "a null must survive helm")
+}
+
+func TestMistakesAreRefused(t *testing.T) {
+	for values, hint := range map[string]string{
+		"heals={a}": "heals", "heal={a b}": "heal", "kubeletDir=kubelet": "kubeletDir", "config.pause=true": "pause",
+		"eviction.enabled=true":         "none is named",
+		"providers.relayDir=/relay":     "providers.enabled",
+		"stateDir=/var/lib/kubelet/own": "double",
+		"extraSocketDirs={/var/lib}":    "detaching",
+	} {
+		_, err := template(t, "--set", values)
+		assert.ErrorContains(t, err, hint, values)
+	}
+}
+
+func TestMonitoringIsOffered(t *testing.T) {
+	rendered := render(t, "--set=podMonitor.enabled=true,prometheusRule.enabled=true,prometheusRule.labels.release=p")
+	assert.Len(t, objects[map[string]any](t, rendered, "PodMonitor"), 1)
+	text, err := os.ReadFile("csi-medic/files/prometheus-rules.yaml")
+	require.NoError(t, err)
+	var rules map[string]any
+	require.NoError(t, yaml.Unmarshal(text, &rules))
+	assert.Equal(t, rules, objects[map[string]any](t, rendered, "PrometheusRule")[0]["spec"])
+}
+
+func TestRelayExampleRenders(t *testing.T) {
+	monitor := monitorOf(t, render(t, "--values=../examples/secrets-store-relay.values.yaml"))
+	assert.Contains(t, monitor.Args, "--relay-dir=/var/lib/csi-medic/providers")
+	assert.Contains(t, monitor.VolumeMounts, corev1.VolumeMount{Name: "sockets-2", MountPath: "/var/lib/csi-medic/providers"})
+}
+
+func TestSidecarExamplesAreWellFormed(t *testing.T) {
+	for _, name := range []string{"efs-sidecar.patch.yaml", "nfs-sidecar.patch.yaml"} {
+		text, err := os.ReadFile(filepath.Join("../examples", name))
+		require.NoError(t, err)
+		assert.NoError(t, yaml.UnmarshalStrict(text, &appsv1.DaemonSet{}), name)
+	}
+}

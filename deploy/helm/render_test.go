@@ -1,0 +1,79 @@
+package helm
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/yaml"
+
+	"github.com/csi-medic/csi-medic/test/sandbox"
+)
+
+var update = flag.Bool("update", false, "write deploy/manifests")
+
+func template(t *testing.T, args ...string) (string, error) {
+	cmd := exec.Command(sandbox.NeedProgram(t, "helm"),
+		append([]string{"template", "csi-medic", "./csi-medic", "--namespace=kube-system", "--kube-version=1.34.0"}, args...)...)
+	var stderr bytes.Buffer
+	cmd.Stderr = &stderr
+	output, err := cmd.Output()
+	if err != nil {
+		return "", fmt.Errorf("%w: %s", err, &stderr)
+	}
+	return string(output), nil
+}
+
+func render(t *testing.T, args ...string) string {
+	rendered, err := template(t, args...)
+	require.NoError(t, err)
+	return rendered
+}
+
+// objects decodes each document of a kind, and refuses a field that its type lacks.
+func objects[T any](t *testing.T, rendered, kind string) (found []T) {
+	for document := range strings.SplitSeq(rendered, "\n---\n") {
+		var head metav1.TypeMeta
+		require.NoError(t, yaml.Unmarshal([]byte(document), &head))
+		if head.Kind == kind {
+			var object T
+			require.NoError(t, yaml.UnmarshalStrict([]byte(document), &object))
+			found = append(found, object)
+		}
+	}
+	return found
+}
+
+func TestManifestsAreInStep(t *testing.T) {
+	for name, args := range map[string][]string{"report-only.yaml": nil, "heal.yaml": {"--set=heal={driver.example.com}"}} {
+		path := filepath.Join("../manifests", name)
+		want := "# Generated from deploy/helm/csi-medic by \"make manifests\". See docs/daemonset.md.\n"
+		for line := range strings.Lines(render(t, args...)) {
+			if strings.TrimSpace(line) != "" { // releases of helm differ in these
+				want += line
+			}
+		}
+		if *update {
+			require.NoError(t, os.WriteFile(path, []byte(want), 0o644))
+		}
+		got, err := os.ReadFile(path)
+		require.NoError(t, err)
+		assert.Equal(t, want, string(got), `run "make manifests"`)
+	}
+}
+
+func TestAlertRulesAreInStep(t *testing.T) {
+	want, err := os.ReadFile("../alerts/prometheus-rules.yaml")
+	require.NoError(t, err)
+	got, err := os.ReadFile("csi-medic/files/prometheus-rules.yaml")
+	require.NoError(t, err)
+	assert.Equal(t, string(want), string(got), `run "make manifests"`)
+}
