@@ -1,0 +1,83 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/csi-medic/csi-medic/test/driver"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+func podDeletedInMidRepair(l lab) {
+	l.installHealing()
+	uid := l.kubectl("get", "pod", "doomed", "-o", "jsonpath={.metadata.uid}")
+	staging := l.calls("plain", "doomed")[0].Path
+	l.holdRepair("doomed", driver.LandLate)
+	l.kubectl("delete", "pod", "doomed", "--timeout=60s")
+	l.relent("plain")
+	l.await("the pod's mounts and directory to go", func() bool {
+		_, err := os.Lstat(l.onNode("/var/lib/kubelet/pods/" + uid))
+		return os.IsNotExist(err) && len(l.mounts(uid)) == 0 && len(l.mounts(staging)) == 0
+	})
+	awaitEvent[event.VolumeRemoved](l, "doomed")
+}
+
+func upgradeInMidRepair(l lab) {
+	l.installHealing()
+	l.holdRepair("spare", driver.HoldBefore)
+	l.install() // a successor that only reports shows what the old monitor left
+	checkCovered(l, "spare")
+	l.relent("plain")
+	l.installHealing()
+	l.awaitWritable("spare")
+}
+
+func uninstallInMidRepair(l lab) {
+	l.installHealing()
+	l.holdRepair("spare", driver.HoldBefore)
+	l.must(l.node("helm", "uninstall", "csi-medic", "-n", "kube-system"))
+	l.await("the monitor to go", func() bool { return l.monitorPod() == "" })
+	checkCovered(l, "spare")
+	l.kubectl("delete", "pod", "spare", "--timeout=60s")
+}
+
+func checkCovered(l lab, handle string) {
+	if lines := l.mounts("/pv-" + handle + "/mount"); assert.Len(l, lines, 1) {
+		_, err := l.node("touch", strings.Fields(lines[0])[4]+"/stray")
+		assert.ErrorContains(l, err, "not connected")
+	}
+}
+
+func tenRestartsLeaveMountTable(l lab) {
+	l.installHealing()
+	const csi = "kubernetes.io~csi"
+	// The mounts of the monitor's own pod have new names each time, so those are counted.
+	targets, staged, total := l.mounts(csi), l.mounts("globalmount"), len(l.mounts(""))
+	for range 10 {
+		l.restartMonitor()
+	}
+	l.await("the mount table to be as long as before", func() bool { return len(l.mounts("")) == total })
+	assert.Equal(l, targets, l.mounts(csi))
+	assert.Equal(l, staged, l.mounts("globalmount"))
+}
+
+func deletedWhileVolumeHangs(l lab) {
+	l.ctl("plain", "fuse", "spare", `{"Hang":true}`)
+	defer l.ctl("plain", "fuse", "spare", `{}`)
+	hung := func(e event.VolumeUnhealthy) bool { return e.Reason == event.Unresponsive }
+	l.restartMonitor() // whose first probe sticks
+	first := awaitEvent(l, "spare", hung)
+	l.awaitCondition("spare", condition, "False")
+
+	l.restartMonitor()
+	second := awaitEvent(l, "spare", hung, func(e event.VolumeUnhealthy) bool { return e.Outage != first.Outage })
+	assert.True(l, slices.Equal(first.Pods, second.Pods))
+
+	l.ctl("plain", "fuse", "spare", `{}`)
+	l.awaitCondition("spare", condition, "True")
+}

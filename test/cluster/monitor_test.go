@@ -1,0 +1,84 @@
+//go:build cluster
+
+package cluster
+
+import (
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+const monitorLabel = "app.kubernetes.io/name=csi-medic"
+
+// install installs or upgrades the chart, with these values beside the defaults.
+func (l lab) install(values ...string) {
+	l.Helper()
+	// The poll is too slow to notice anything, so each fault is noticed by an event.
+	args := []string{"helm", "upgrade", "--install", "csi-medic", "../../deploy/helm/csi-medic", "-n", "kube-system", "--reset-values", "--set", "pollInterval=1h"}
+	for _, value := range values {
+		args = append(args, "--set", value)
+	}
+	l.must(l.node(args...))
+	l.kubectl("-n", "kube-system", "rollout", "status", "daemonset/csi-medic", "--timeout=90s")
+}
+
+func (l lab) installHealing(values ...string) {
+	l.Helper()
+	l.install(append([]string{"heal={plain,full,proxied}", "secretNamespaces={default}"}, values...)...)
+}
+
+func (l lab) monitorPod() string {
+	return l.kubectl("-n", "kube-system", "get", "pods", "-l", monitorLabel, "-o", "name")
+}
+
+// restartMonitor returns once the old pod has gone and its successor is ready.
+func (l lab) restartMonitor() {
+	l.Helper()
+	l.kubectl("-n", "kube-system", "delete", l.monitorPod(), "--timeout=60s")
+	l.awaitOutput("true", "-n", "kube-system", "get", "pods", "-l", monitorLabel, "-o", "jsonpath={.items[*].status.containerStatuses[0].ready}")
+}
+
+// monitorLog reads the files that kubelet keeps for the monitor's pod.
+func (l lab) monitorLog() string {
+	var log strings.Builder
+	paths, _ := filepath.Glob(l.onNode("/var/log/pods/kube-system_csi-medic-*/csi-medic/*.log"))
+	for _, path := range paths {
+		text, _ := os.ReadFile(path) // its pod may just have gone
+		for line := range strings.Lines(string(text)) {
+			if _, rest, ok := strings.Cut(line, " F "); ok {
+				log.WriteString(rest)
+			}
+		}
+	}
+	return log.String()
+}
+
+func logged[E event.Event](l lab) (events []E) {
+	for line := range strings.Lines(l.monitorLog()) {
+		parsed, _ := event.Parse([]byte(line))
+		if e, ok := parsed.(E); ok {
+			events = append(events, e)
+		}
+	}
+	return events
+}
+
+// awaitEvent returns the first event of its type about a volume that passes each test.
+func awaitEvent[E event.OfVolume](l lab, handle string, tests ...func(E) bool) (found E) {
+	l.Helper()
+	l.await(event.Name(found)+" of "+handle, func() bool {
+		for _, found = range logged[E](l) {
+			passes := found.Subject().Handle == handle
+			for _, test := range tests {
+				passes = passes && test(found)
+			}
+			if passes {
+				return true
+			}
+		}
+		return false
+	})
+	return found
+}
