@@ -13,7 +13,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// EvictAnnotation, with the value "false", keeps a pod from being evicted.
+// EvictAnnotation keeps a pod from being evicted, if its value is "false".
 const EvictAnnotation = "csi-medic/evict"
 
 // evictionRefused is the cause of a RepairSkipped that says why a pod is not evicted.

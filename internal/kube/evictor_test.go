@@ -45,7 +45,7 @@ func (b *evictorBed) stall() {
 
 func (b *evictorBed) evictions(t *testing.T) []call {
 	b.sweep(t.Context())
-	return b.answered(http.StatusOK, "/eviction")
+	return b.answered("/eviction")
 }
 
 func TestEvictionIsHeldBack(t *testing.T) {

@@ -90,5 +90,5 @@ func TestExcludedNamespaceIsOnlyReported(t *testing.T) {
 	b.await(t, 2, "GET /api/v1/pods")
 	b.volume.KillDaemon()
 	assert.Contains(t, node.Await[event.RepairSkipped](m).Detail, "namespace shop is not among")
-	assert.Empty(t, b.answered(http.StatusOK, "csidrivers"))
+	assert.Empty(t, b.answered("csidrivers"))
 }

@@ -32,7 +32,7 @@ func (p *Pods) Describe(ctx context.Context, target registry.Mount) registry.Nam
 		for names.Claim = range found.claims {
 			break
 		}
-	case p.current():
+	case p.current() && !p.claims.failedLately(target.Name):
 		ctx, cancel := context.WithTimeout(ctx, describePatience)
 		defer cancel()
 		if claim, err := p.claims.of(ctx, target.Name); err == nil && claim.Namespace == found.namespace {
@@ -56,15 +56,24 @@ type claimAnswer struct {
 	at    time.Time
 }
 
-func (c *claims) of(ctx context.Context, volume string) (corev1.ObjectReference, error) {
+func (c *claims) recall(volume string) (answer claimAnswer, known bool) {
 	c.mu.Lock()
+	defer c.mu.Unlock()
 	maps.DeleteFunc(c.byVolume, func(_ string, a claimAnswer) bool { return time.Since(a.at) > claimLife })
-	answer, known := c.byVolume[volume]
-	c.mu.Unlock()
-	if known {
-		return answer.claim, answer.err
-	}
+	answer, known = c.byVolume[volume]
+	return answer, known
+}
 
+func (c *claims) failedLately(volume string) bool {
+	answer, _ := c.recall(volume)
+	return answer.err != nil
+}
+
+func (c *claims) of(ctx context.Context, volume string) (corev1.ObjectReference, error) {
+	if answer, known := c.recall(volume); known && answer.err == nil {
+		return answer.claim, nil
+	}
+	var answer claimAnswer
 	var pv corev1.PersistentVolume
 	answer.err = c.client.get(ctx, getVolume(), volume, &pv)
 	if ref := pv.Spec.ClaimRef; ref != nil {

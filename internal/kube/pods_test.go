@@ -83,3 +83,11 @@ func TestMissingPermissionsComeWithTheirFeature(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []Permission{getNode(), getVolume(), createEvent("")}, missing)
 }
+
+func TestFailedQuestionIsNotRepeatedForEachPod(t *testing.T) {
+	s := newServer(t, podWith("a", "logs", "data"), podWith("b", "data", "cache"))
+	pods, targets := s.follow(t, s.newPods()), volumeOf("", "a", "b").Mounts
+	assert.Equal(t, registry.Names{Namespace: "shop", Name: "a"}, pods.Describe(t.Context(), targets[0]))
+	s.putVolume()
+	assert.Equal(t, registry.Names{Namespace: "shop", Name: "b"}, pods.Describe(t.Context(), targets[1]))
+}

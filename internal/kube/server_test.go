@@ -120,17 +120,17 @@ func (s *server) refuse(part string, status int) {
 	s.refusal[part] = status
 }
 
-// answered returns the calls whose line contains part, and that got this status.
-func (s *server) answered(status int, part string) []call {
+// answered returns the calls whose line contains part, and that succeeded.
+func (s *server) answered(part string) []call {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return slices.DeleteFunc(slices.Clone(s.calls), func(c call) bool { return c.status != status || !strings.Contains(c.line, part) })
+	return slices.DeleteFunc(slices.Clone(s.calls), func(c call) bool { return c.status != http.StatusOK || !strings.Contains(c.line, part) })
 }
 
 func (s *server) await(t *testing.T, count int, part string) []call {
 	t.Helper()
-	eventually(t, func() bool { return len(s.answered(http.StatusOK, part)) >= count })
-	calls := s.answered(http.StatusOK, part)
+	eventually(t, func() bool { return len(s.answered(part)) >= count })
+	calls := s.answered(part)
 	require.Len(t, calls, count)
 	return calls
 }

@@ -62,7 +62,7 @@ func TestDriversThatMendTheHostCostNoSecret(t *testing.T) {
 	requests, err := source.Requests(t.Context(), volumeOf("", "web"))
 	require.NoError(t, err)
 	assert.Equal(t, registry.Requests{Republished: true}, requests)
-	assert.Empty(t, s.answered(http.StatusOK, "secrets"))
+	assert.Empty(t, s.answered("secrets"))
 
 	source.Policy = func() repair.Policy {
 		return repair.Policy{Drivers: map[string]repair.DriverPolicy{"driver": {Repair: repair.Remount}}}
