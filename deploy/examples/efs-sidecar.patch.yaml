@@ -29,7 +29,7 @@ spec:
         - name: NODE_NAME
           valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
         startupProbe:
-          httpGet: {path: /healthz, port: 9811}
+          httpGet: {path: /readyz, port: 9811}
           periodSeconds: 1
           failureThreshold: 60
         resources:

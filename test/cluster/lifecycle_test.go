@@ -4,7 +4,6 @@ package cluster
 
 import (
 	"os"
-	"slices"
 	"strings"
 
 	"github.com/stretchr/testify/assert"
@@ -13,18 +12,18 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func podDeletedInMidRepair(l lab) {
+func podDeletedInMidRepair(l lab, name string, fault driver.Kind) {
 	l.installHealing()
-	uid := l.kubectl("get", "pod", "doomed", "-o", "jsonpath={.metadata.uid}")
-	staging := l.calls("plain", "doomed")[0].Path
-	l.holdRepair("doomed", driver.LandLate)
-	l.kubectl("delete", "pod", "doomed", "--timeout=60s")
+	uid := l.kubectl("get", "pod", name, "-o", "jsonpath={.metadata.uid}")
+	staging := l.calls("plain", name)[0].Path
+	l.holdRepair(name, fault)
+	l.kubectl("delete", "pod", name, "--timeout=60s")
 	l.relent("plain")
 	l.await("the pod's mounts and directory to go", func() bool {
 		_, err := os.Lstat(l.onNode("/var/lib/kubelet/pods/" + uid))
 		return os.IsNotExist(err) && len(l.mounts(uid)) == 0 && len(l.mounts(staging)) == 0
 	})
-	awaitEvent[event.VolumeRemoved](l, "doomed")
+	awaitEvent[event.VolumeRemoved](l, name)
 }
 
 func upgradeInMidRepair(l lab) {
@@ -76,8 +75,23 @@ func deletedWhileVolumeHangs(l lab) {
 
 	l.restartMonitor()
 	second := awaitEvent(l, "spare", hung, func(e event.VolumeUnhealthy) bool { return e.Outage != first.Outage })
-	assert.True(l, slices.Equal(first.Pods, second.Pods))
+	assert.Equal(l, first.Pods, second.Pods)
 
 	l.ctl("plain", "fuse", "spare", `{}`)
 	l.awaitCondition("spare", condition, "True")
+}
+
+// A monitor that is killed cannot see to its stuck probe.
+func killedWhileVolumeHangs(l lab) {
+	l.installHealing()
+	l.ctl("plain", "fuse", "spare", `{"Hang":true}`)
+	defer l.ctl("plain", "fuse", "spare", `{}`)
+	l.restartMonitor()
+	first := awaitEvent[event.VolumeUnhealthy](l, "spare")
+
+	_, id, _ := strings.Cut(l.kubectl("-n", "kube-system", "get", l.monitorPod(), "-o", "jsonpath={.status.containerStatuses[0].containerID}"), "://")
+	l.must(l.node("ctr", "-n", "k8s.io", "tasks", "kill", "--signal=KILL", id))
+	awaitEvent(l, "spare", func(e event.VolumeUnhealthy) bool { return e.Outage != first.Outage })
+	l.ctl("plain", "kill", "locked")
+	l.awaitWritable("locked")
 }

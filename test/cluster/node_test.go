@@ -2,22 +2,32 @@
 
 package cluster
 
-import "testing"
+import (
+	"testing"
+
+	"github.com/csi-medic/csi-medic/test/driver"
+)
 
 // TestNode is one story, since a cluster is slow to start. Each step installs the values that it needs.
 func TestNode(t *testing.T) {
 	l := startLab(t)
 	l.startWorkloads()
+	l.step("PlainManifestsAreAccepted", plainManifestsAreAccepted)
 	l.step("DefaultInstallReportsAndChangesNoMount", defaultInstallReports)
 	l.step("ReportingMonitorIsDeletedWhileVolumeHangs", func(l lab) { l.install(); deletedWhileVolumeHangs(l) })
+	l.step("RelayServesWithoutPrivilege", relayServesWithoutPrivilege)
+	l.step("RepairIsTriedByHand", repairIsTriedByHand)
 	l.step("MissingPermissionIsNamed", missingPermissionIsNamed)
 	l.step("KilledDaemonIsMendedInRunningPod", killedDaemonIsMended)
 	l.step("RebuiltRequestsEqualKubelets", rebuiltRequestsEqualKubelets)
+	l.step("PausingNeedsNoRestart", pausingNeedsNoRestart)
 	l.step("VanishedMountIsMended", vanishedMountIsMended)
 	l.step("SidecarMakesKubeletRaiseCondition", sidecarMakesKubeletRaiseCondition)
-	l.step("PodDeletedInMidRepairGoesAway", podDeletedInMidRepair)
+	l.step("PodDeletedInMidRepairGoesAway", func(l lab) { podDeletedInMidRepair(l, "doomed", driver.LandLate) })
+	l.step("PodDeletedAfterMountLandedGoesAway", func(l lab) { podDeletedInMidRepair(l, "landed", driver.HoldAfter) })
 	l.step("DeletedDriverPodIsMendedBySuccessor", deletedDriverPodIsMended)
 	l.step("HealingMonitorIsDeletedWhileVolumeHangs", func(l lab) { l.installHealing(); deletedWhileVolumeHangs(l) })
+	l.step("KilledMonitorHasSuccessorWhileVolumeHangs", killedWhileVolumeHangs)
 	l.step("TenRestartsLeaveMountTable", tenRestartsLeaveMountTable)
 	l.step("EvictionRespectsBudget", evictionRespectsBudget)
 	l.step("UpgradeInMidRepairLeavesNoBareDirectory", upgradeInMidRepair)

@@ -24,8 +24,10 @@ func killedDaemonIsMended(l lab) {
 	assert.Equal(l, 1, recovered.Containers)
 	checkShapes(l)
 	l.awaitOutput("VolumeRecovered", "describe", "pod", "shapes")
-	l.Logf("%s", l.must(l.node("sh", "-c", `for p in /proc/[0-9]*; do
-		if [ "$(readlink $p/exe)" = /csi-medic ]; then tr '\0' ' ' <$p/cmdline | cut -c-40; grep -E '^(Rss|Pss):' $p/smaps_rollup; fi; done`)))
+	l.Logf("memory of the monitor and its probe child:\n%s", l.must(l.node("sh", "-c", `for p in /proc/[0-9]*; do
+		if grep -qsx NODE_NAME=lab -z $p/environ; then
+			for pid in ${p#/proc/} $(cat $p/task/*/children); do grep -E '^(Rss|Pss):' /proc/$pid/smaps_rollup; done
+		fi; done`)))
 }
 
 func checkShapes(l lab) {

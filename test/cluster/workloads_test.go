@@ -45,7 +45,7 @@ func (l lab) startWorkloads() {
 		{Name: "fields", Driver: "full", Mode: "ReadWriteOnce", Options: "noatime, nosuid", Source: "fsType: fuse, volumeAttributes: {shade: red}, " + secrets},
 		{Name: "simple", Driver: "plain", Mode: "ReadWriteOnce"}, {Name: "locked", Driver: "plain", Source: secrets},
 		{Name: "shapes", Driver: "plain"}, {Name: "budgeted", Driver: "plain"}, {Name: "gated", Driver: "plain"},
-		{Name: "doomed", Driver: "plain"}, {Name: "spare", Driver: "plain"}, {Name: "behind", Driver: "proxied"},
+		{Name: "doomed", Driver: "plain"}, {Name: "landed", Driver: "plain"}, {Name: "spare", Driver: "plain"}, {Name: "behind", Driver: "proxied"},
 	} {
 		documents = append(documents, render(l, "claim", spec))
 	}
@@ -56,7 +56,7 @@ func (l lab) startWorkloads() {
 
 	l.kubectl("apply", "-f", "testdata/workloads.yaml")
 	documents = nil
-	for _, name := range []string{"gated", "locked", "doomed", "spare", "behind"} {
+	for _, name := range []string{"gated", "locked", "doomed", "landed", "spare", "behind"} {
 		documents = append(documents, render(l, "pod", podSpec{Name: name, Gated: name == "gated"}))
 	}
 	l.apply(documents...)
@@ -77,9 +77,9 @@ func (l lab) control(name string) driver.Control {
 }
 
 // ctl runs in the driver's container, since the PIDs of its daemons are of that namespace.
-func (l lab) ctl(name string, args ...string) string {
+func (l lab) ctl(name string, args ...string) {
 	l.Helper()
-	return l.kubectl(append([]string{"exec", "daemonset/" + name, "-c", "driver", "--", "/testbed", "ctl", "-dir", "/var/lib/testbed/" + name}, args...)...)
+	l.kubectl(append([]string{"exec", "daemonset/" + name, "-c", "driver", "--", "/testbed", "ctl", "-dir", "/var/lib/testbed/" + name}, args...)...)
 }
 
 // inject adds a fault for the rest of the test.
@@ -99,14 +99,14 @@ func (l lab) calls(name, handle string) []driver.Call {
 	return slices.DeleteFunc(calls, func(c driver.Call) bool { return handle != "" && c.VolumeID != handle })
 }
 
-// holdRepair kills a volume's daemon, and returns once the repair waits in the driver with its path bare.
+// holdRepair kills a volume's daemon, and returns once the repair waits in the driver.
 func (l lab) holdRepair(handle string, fault driver.Kind) {
 	l.inject("plain", driver.Fault{Kind: fault, Method: driver.Publish, VolumeID: handle})
 	l.ctl("plain", "kill", handle)
 	l.await("a held publish", func() bool {
 		return slices.ContainsFunc(l.calls("plain", handle), func(c driver.Call) bool { return c.State == driver.Held })
 	})
-	require.Empty(l, l.mounts("/pv-"+handle+"/mount"))
+	require.Equal(l, fault != driver.HoldAfter, len(l.mounts("/pv-"+handle+"/mount")) == 0, "whether the path is bare")
 }
 
 func (l lab) shell(pod, script string) (string, error) {

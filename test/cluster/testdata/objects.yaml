@@ -44,7 +44,7 @@ spec:
         - --heal={{.Name}}
         - --http-endpoint=:9811
         - --logging-format=json
-        startupProbe: {httpGet: {path: /healthz, port: 9811}, periodSeconds: 1, failureThreshold: 60}
+        startupProbe: {httpGet: {path: /readyz, port: 9811}, periodSeconds: 1, failureThreshold: 60}
         securityContext: {privileged: true, readOnlyRootFilesystem: true}
         volumeMounts:
         - {name: kubelet, mountPath: /var/lib/kubelet, mountPropagation: Bidirectional}
