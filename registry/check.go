@@ -49,10 +49,14 @@ func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
 		v.opts.Events.Emit(e)
 	}
 	v.storeNotes(vol, current)
+	v.notify(current)
+	return current
+}
+
+func (v *Volumes) notify(current Volume) {
 	for _, notice := range v.subscribers {
 		notice(current)
 	}
-	return current
 }
 
 func (v *Volumes) looksAt(vol *volume) []*look {

@@ -69,6 +69,7 @@ func (v *Volumes) conclude(vol *volume, looks []*look, measured measurement) (Vo
 		now.Gone = true
 	}
 	vol.last = now
+	vol.noteQuiet(looks)
 	return now, events
 }
 

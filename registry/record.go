@@ -30,6 +30,7 @@ type volume struct {
 	// turn is held by whoever checks or repairs the volume.
 	turn chan struct{}
 	schedule
+	quiet
 	access
 }
 

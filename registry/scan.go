@@ -30,6 +30,7 @@ func (v *Volumes) scan() error {
 		}
 	}
 	if err != nil {
+		v.rescanAtTick()
 		return err
 	}
 	v.scanned = began
@@ -48,6 +49,12 @@ func (v *Volumes) scan() error {
 	}
 	v.apply(stacks)
 	return nil
+}
+
+func (v *Volumes) rescanAtTick() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	v.rescan = true
 }
 
 type discovery struct {
@@ -75,6 +82,7 @@ func (v *Volumes) discover(stacks []mount.Stack) []discovery {
 		data, ok := v.foreign[d.resolved]
 		if !ok {
 			if data, ok = readVolumeData(d.resolved); !ok {
+				v.rescanAtTick()
 				continue
 			}
 		}
@@ -124,6 +132,8 @@ func (v *Volumes) apply(stacks []mount.Stack) {
 			r.volume.changed = true
 			v.wake(r.volume)
 		}
+		// An ext4 that turns read-only changes its line, and the kernel counts no change.
+		v.rescan = v.rescan || r.entry.BlockBacked()
 	}
 }
 

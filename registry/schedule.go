@@ -2,6 +2,7 @@ package registry
 
 import (
 	"context"
+	"slices"
 	"time"
 )
 
@@ -11,13 +12,19 @@ type schedule struct {
 	wanted chan struct{}
 	// working is true while a goroutine is there to check the volume.
 	working bool
-	// queued is true while checkEach has the volume in line.
+	// queued is true while pollEach has the volume in line.
 	queued bool
 }
 
-// wake has the volume checked soon, and returns a channel that is closed then.
+// wake has the volume checked in full, soon. The caller holds v.mu.
+func (v *Volumes) wake(vol *volume) {
+	vol.stirred = time.Now()
+	v.poll(vol)
+}
+
+// poll has the volume looked at soon, and returns a channel that is closed then.
 // The caller holds v.mu.
-func (v *Volumes) wake(vol *volume) <-chan struct{} {
+func (v *Volumes) poll(vol *volume) <-chan struct{} {
 	ctx := v.running
 	if ctx == nil {
 		return nil
@@ -33,10 +40,10 @@ func (v *Volumes) wake(vol *volume) <-chan struct{} {
 }
 
 // wakeVolume is wake for a caller that does not hold v.mu.
-func (v *Volumes) wakeVolume(vol *volume) <-chan struct{} {
+func (v *Volumes) wakeVolume(vol *volume) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	return v.wake(vol)
+	v.wake(vol)
 }
 
 func (v *Volumes) work(ctx context.Context, vol *volume) {
@@ -51,7 +58,9 @@ func (v *Volumes) work(ctx context.Context, vol *volume) {
 		vol.wanted = nil
 		v.mu.Unlock()
 
-		v.check(ctx, vol)
+		if !v.stillWell(ctx, vol) {
+			v.check(ctx, vol)
+		}
 		<-vol.turn
 		close(done)
 
@@ -62,12 +71,15 @@ func (v *Volumes) work(ctx context.Context, vol *volume) {
 	}
 }
 
-// headStart is how long checkEach waits for one volume before it starts the next.
-const headStart = 2 * time.Millisecond
+// pollEach starts this many volumes together, and waits this long for them before it starts the next.
+const (
+	groupSize = 32
+	headStart = 25 * time.Millisecond
+)
 
-// checkEach has some volumes checked, one after another so that hundreds of
-// probes do not take hundreds of threads. One that is slow holds none back.
-func (v *Volumes) checkEach(which func(*volume) bool) {
+// pollEach has some volumes looked at, a group at a time so that hundreds of
+// probes do not take hundreds of threads. One that is slow holds none back for long.
+func (v *Volumes) pollEach(which func(*volume) bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	ctx := v.running
@@ -77,34 +89,36 @@ func (v *Volumes) checkEach(which func(*volume) bool) {
 			line = append(line, vol)
 		}
 	}
-	if len(line) == 1 {
+	if len(line) == 1 { // most likely one that has died
 		v.wake(line[0])
 		return
 	}
-	waiting := line[:0]
+	line = slices.DeleteFunc(line, func(vol *volume) bool { return vol.queued })
 	for _, vol := range line {
-		if !vol.queued {
-			vol.queued, waiting = true, append(waiting, vol)
-		}
+		vol.queued = true
 	}
-	if ctx == nil || len(waiting) == 0 {
-		return
-	}
-	v.checks.Go(func() {
-		patience := time.NewTimer(headStart)
-		defer patience.Stop()
-		for _, vol := range waiting {
-			v.mu.Lock()
-			vol.queued = false
-			done := v.wake(vol)
-			v.mu.Unlock()
-			patience.Reset(headStart)
-			select {
-			case <-ctx.Done():
-				return
-			case <-done:
-			case <-patience.C:
+	if ctx != nil && len(line) > 0 {
+		v.checks.Go(func() {
+			for group := range slices.Chunk(line, groupSize) {
+				v.pollGroup(ctx, group)
 			}
+		})
+	}
+}
+
+func (v *Volumes) pollGroup(ctx context.Context, group []*volume) {
+	done := make([]<-chan struct{}, len(group))
+	v.mu.Lock()
+	for i, vol := range group {
+		vol.queued, done[i] = false, v.poll(vol)
+	}
+	v.mu.Unlock()
+	ctx, cancel := context.WithTimeout(ctx, headStart)
+	defer cancel()
+	for _, each := range done {
+		select {
+		case <-ctx.Done():
+		case <-each:
 		}
-	})
+	}
 }

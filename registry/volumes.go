@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/internal/proc"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -61,6 +62,8 @@ type Volumes struct {
 	volumes map[VolumeID]*volume
 	records map[string]*record   // by resolved path
 	byPod   map[string][]*record // target paths, by pod UID
+	// rescan is true if the table must be read at the next tick even if no mount has changed.
+	rescan bool
 	// owners has each filesystem that is visible on the host, with its volume if it is one volume's alone.
 	owners map[uint64]*volume
 }
@@ -121,14 +124,22 @@ func (v *Volumes) look(hint watcher.Hint) {
 	case watcher.ContainersChanged:
 		v.containersChanged.Send()
 	case watcher.FUSEClosed:
-		v.checkEach(func(vol *volume) bool { return vol.onFUSE(hint.Concerns) })
+		v.pollEach(func(vol *volume) bool { return vol.onFUSE(hint.Concerns) })
 	default:
-		v.Refresh()
+		v.tick.Send()
 	}
 }
 
-// Refresh has everything looked at again, as a poll tick does.
-func (v *Volumes) Refresh() { v.tick.Send() }
+// Refresh has everything read again, after a change in what Accept or PodState would say.
+func (v *Volumes) Refresh() {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, vol := range v.volumes {
+		vol.stirred = time.Now()
+	}
+	v.rescan = true
+	v.tick.Send()
+}
 
 // RefreshPod has the volumes of one pod looked at again.
 func (v *Volumes) RefreshPod(uid string) {
@@ -141,6 +152,8 @@ func (v *Volumes) RefreshPod(uid string) {
 
 func (v *Volumes) followTicks(ctx context.Context) {
 	started := sync.OnceFunc(func() { close(v.started) })
+	var stamp mount.Stamp
+	defer stamp.Close()
 	for {
 		select {
 		case <-ctx.Done():
@@ -149,9 +162,15 @@ func (v *Volumes) followTicks(ctx context.Context) {
 		}
 		v.pods.Doubt()
 		v.findContainers()
-		_ = v.scan() // a failure is reported there, and what is known is still probed
+		v.mu.Lock()
+		rescan := v.rescan
+		v.rescan = false
+		v.mu.Unlock()
+		if stamp.Changed() || rescan {
+			_ = v.scan() // a failure is reported there, and what is known is still probed
+		}
 		started()
-		v.checkEach(func(*volume) bool { return true })
+		v.pollEach(func(*volume) bool { return true })
 	}
 }
 

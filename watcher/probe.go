@@ -52,11 +52,10 @@ func Probe(target Target, released func()) (Usage, error) {
 	}
 	if cloned {
 		released()
-		// Closing a clone waits for an RCU grace period, and the last one for the server.
-		defer func() { go root.Close() }()
-	} else {
-		defer root.Close()
 	}
+	// For a clone this waits for an RCU grace period. It waits for the server only if
+	// the mount has gone meanwhile, and the probe then counts as outstanding for longer.
+	defer root.Close()
 	if point, err := mount.StatFile(root); err != nil {
 		return Usage{}, err
 	} else if target.Device != 0 && point.Device != 0 && point.Device != target.Device {

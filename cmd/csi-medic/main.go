@@ -11,8 +11,6 @@ import (
 	"syscall"
 
 	"github.com/spf13/cobra"
-
-	"github.com/csi-medic/csi-medic/internal/probechild"
 )
 
 // Signals go to the main thread first, so it must never be the one stuck in a mount.
@@ -24,9 +22,6 @@ type exitStatus int
 func (e exitStatus) Error() string { return fmt.Sprintf("exit status %d", int(e)) }
 
 func main() {
-	if len(os.Args) == 2 && os.Args[1] == probechild.Subcommand {
-		probechild.Main()
-	}
 	// A reader of the log that goes away must not end a repair half done.
 	signal.Ignore(syscall.SIGPIPE)
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM, syscall.SIGINT)

@@ -20,14 +20,18 @@ const OwnTable = "/proc/self/mountinfo"
 // TableOf returns the path of another process's mount table.
 func TableOf(pid int) string { return "/proc/" + strconv.Itoa(pid) + "/mountinfo" }
 
+// openTable avoids os.Open, which would add the file to Go's poller for every mount to wake.
+func openTable(path string) (*os.File, error) {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	return newFile("open", path, fd, err)
+}
+
 // ReadTable reads a mountinfo file.
 func ReadTable(path string) (Table, error) {
-	// os.Open would add the file to Go's poller, which every mount then wakes.
-	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	file, err := openTable(path)
 	if err != nil {
-		return nil, &os.PathError{Op: "open", Path: path, Err: err}
+		return nil, err
 	}
-	file := os.NewFile(uintptr(fd), path)
 	defer file.Close()
 	var text strings.Builder
 	if _, err := io.CopyBuffer(&text, struct{ io.Reader }{file}, make([]byte, 4096)); err != nil {

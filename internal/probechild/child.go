@@ -5,9 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"os/exec"
+	"runtime"
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -19,18 +21,18 @@ type child struct {
 	gone chan struct{}
 	kill func()
 
-	sending sync.Mutex
-	encoder *gob.Encoder
+	unsent pace.Signal
 
 	mu      sync.Mutex
 	lastID  uint64
+	batch   []request
 	waiting map[uint64]chan reply
 }
 
 // command runs this very program, even if its file has been replaced. The child
 // gets no environment to hold secrets, and no working directory to keep busy.
 func command() *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", Subcommand}, Env: []string{"GOMAXPROCS=2"}, Dir: "/"}
+	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GOMAXPROCS=1"}, Dir: "/"}
 }
 
 func start() (*child, error) {
@@ -41,8 +43,8 @@ func start() (*child, error) {
 		return nil, fmt.Errorf("starting the probe process: %w", err)
 	}
 	c := &child{
-		gone:    make(chan struct{}),
-		encoder: gob.NewEncoder(input), waiting: map[uint64]chan reply{},
+		gone:   make(chan struct{}),
+		unsent: pace.NewSignal(), waiting: map[uint64]chan reply{},
 	}
 	// A child with a stuck thread neither closes its pipes nor can be waited for.
 	c.kill = sync.OnceFunc(func() {
@@ -51,12 +53,32 @@ func start() (*child, error) {
 		_ = input.Close()
 		_ = output.Close()
 	})
+	go c.send(gob.NewEncoder(input))
 	go func() {
 		c.receive(gob.NewDecoder(output))
 		c.kill()
 		_ = cmd.Wait()
 	}()
 	return c, nil
+}
+
+// send writes the requests of a poll tick together, which wakes the child once.
+func (c *child) send(encoder *gob.Encoder) {
+	for {
+		select {
+		case <-c.gone:
+			return
+		case <-c.unsent:
+		}
+		runtime.Gosched() // lets those that are ready join
+		c.mu.Lock()
+		batch := c.batch
+		c.batch = nil
+		c.mu.Unlock()
+		if len(batch) > 0 && encoder.Encode(batch) != nil {
+			c.kill()
+		}
+	}
 }
 
 func (c *child) receive(decoder *gob.Decoder) {
@@ -79,6 +101,7 @@ func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, erro
 	c.lastID++
 	id := c.lastID
 	c.waiting[id] = replies
+	c.batch = append(c.batch, request{ID: id, Target: target})
 	c.mu.Unlock()
 	defer func() {
 		c.mu.Lock()
@@ -86,12 +109,7 @@ func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, erro
 		delete(c.waiting, id)
 	}()
 
-	c.sending.Lock()
-	err := c.encoder.Encode(request{ID: id, Target: target})
-	c.sending.Unlock()
-	if err != nil {
-		c.kill()
-	}
+	c.unsent.Send()
 	for {
 		select {
 		case <-c.gone:

@@ -1,6 +1,7 @@
 package probechild
 
 import (
+	"bufio"
 	"encoding/gob"
 	"errors"
 	"io"
@@ -14,90 +15,129 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// Subcommand is the argument with which the program must call Main.
-const Subcommand = "probe-child"
+// subcommand is the one argument of a child.
+const subcommand = "probe-child"
 
-// request asks for a probe, or with no path for a sign of life.
-type request struct {
-	ID     uint64
-	Target watcher.Target
-}
-
-type reply struct {
-	ID uint64
-	// Released marks the reply that comes ahead of the result.
-	Released bool
-	Usage    watcher.Usage
-	Moved    bool
-	Errno    unix.Errno
-	Error    string
-}
-
-// Main is the child's whole life: it answers requests until they end, and exits.
-func Main() {
+// A child takes the program over here. The packages that sort after this one,
+// those of Kubernetes among them, are then never initialised, and cost it no memory.
+func init() {
+	if len(os.Args) != 2 || os.Args[1] != subcommand {
+		return
+	}
 	// A signal to the whole process group is for the parent, which still needs probes to finish its repairs.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT)
 	go func() {
 		serve(os.Stdin, os.Stdout)
 		os.Exit(0)
 	}()
-	select {} // the main thread may be locked to this goroutine, and is slow to hand work over
+	select {} // the main thread must never be the one that is stuck
+}
+
+const (
+	// watchEvery is how long a probe may hold up those behind it, and their replies.
+	watchEvery = 5 * time.Millisecond
+	// longestQueue is how long a request may wait behind probes that are answered slowly.
+	longestQueue = 50 * time.Millisecond
+)
+
+// server runs probes one after another for as long as they are answered at once,
+// which takes one thread and few wake-ups. When one is not, it adds workers.
+type server struct {
+	mu       sync.Mutex
+	out      *bufio.Writer
+	encoder  *gob.Encoder
+	queue    []queued
+	taken    bool // whether any was, since the last watch
+	extra    int  // workers added at the last watch
+	watching bool
+	watch    *time.Timer
+}
+
+type queued struct {
+	request
+	at time.Time
 }
 
 func serve(requests io.Reader, replies io.Writer) {
-	decoder, encoder := gob.NewDecoder(requests), gob.NewEncoder(replies)
-	var mu sync.Mutex
-	send := func(r reply) {
-		mu.Lock()
-		defer mu.Unlock()
-		_ = encoder.Encode(r) // if the parent has gone, the requests end too
-	}
-	for {
-		var req request
-		if decoder.Decode(&req) != nil {
+	s := &server{out: bufio.NewWriter(replies)}
+	s.encoder = gob.NewEncoder(s.out)
+	s.watch = time.AfterFunc(watchEvery, s.lookIn)
+	for decoder := gob.NewDecoder(requests); ; {
+		var batch []request
+		if decoder.Decode(&batch) != nil {
 			return
 		}
-		if req.Target.Path == "" {
-			send(reply{ID: req.ID})
-			continue
+		s.mu.Lock()
+		if len(s.queue) == 0 {
+			go s.work()
 		}
-		go answer(req, send)
+		for _, req := range batch {
+			s.queue = append(s.queue, queued{req, time.Now()})
+		}
+		s.mu.Unlock()
 	}
 }
 
-func answer(req request, send func(reply)) {
-	// Most probes return at once, and then the result alone says that the mount is released.
-	var notice *time.Timer
-	usage, err := watcher.Probe(req.Target, func() {
-		notice = time.AfterFunc(5*time.Millisecond, func() { send(reply{ID: req.ID, Released: true}) })
-	})
-	if notice != nil {
-		notice.Stop()
+func (s *server) work() {
+	for {
+		s.mu.Lock()
+		if len(s.queue) == 0 {
+			_ = s.out.Flush() // if the parent has gone, the requests end too
+			s.mu.Unlock()
+			return
+		}
+		req := s.queue[0].request
+		s.queue, s.taken = s.queue[1:], true
+		s.keepWatch()
+		s.mu.Unlock()
+		s.send(s.answer(req))
 	}
-	r := reply{ID: req.ID, Usage: usage, Moved: errors.Is(err, watcher.ErrMoved)}
+}
+
+func (s *server) answer(req request) reply {
+	r := reply{ID: req.ID}
+	if req.Target.Path == "" {
+		return r
+	}
+	var err error
+	r.Usage, err = watcher.Probe(req.Target, func() { s.send(reply{ID: req.ID, Released: true}) })
 	if err != nil {
+		r.Moved, r.Error = errors.Is(err, watcher.ErrMoved), err.Error()
 		r.Errno, _ = errors.AsType[unix.Errno](err)
-		r.Error = err.Error()
 	}
-	send(r)
+	return r
 }
 
-// failure is a probe's error, as it crossed from the child.
-type failure struct {
-	text  string
-	errno unix.Errno
+// send leaves the reply to go out with others, when the queue is empty or at the next watch.
+func (s *server) send(r reply) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.encoder.Encode(r)
+	s.keepWatch()
 }
 
-func (f failure) Error() string { return f.text }
-func (f failure) Unwrap() error { return f.errno }
+func (s *server) keepWatch() {
+	if !s.watching {
+		s.watching = true
+		s.watch.Reset(watchEvery)
+	}
+}
 
-func (r reply) err() error {
-	switch {
-	case r.Moved:
-		return watcher.ErrMoved
-	case r.Error != "":
-		return failure{r.Error, r.Errno}
-	default:
-		return nil
+// lookIn doubles the workers each time that the queue is found held up.
+func (s *server) lookIn() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_ = s.out.Flush()
+	if len(s.queue) > 0 && (!s.taken || time.Since(s.queue[0].at) > longestQueue) {
+		s.extra = min(max(2*s.extra, 1), len(s.queue))
+		for range s.extra {
+			go s.work()
+		}
+	} else if len(s.queue) == 0 {
+		s.extra = 0
+	}
+	s.taken, s.watching = false, false
+	if len(s.queue) > 0 {
+		s.keepWatch()
 	}
 }

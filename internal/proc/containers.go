@@ -33,9 +33,10 @@ type Pod struct {
 
 // Pods is an index of processes by pod. The zero value is empty and ready.
 type Pods struct {
-	sweeping sync.Mutex // guards census and swept
+	sweeping sync.Mutex // guards the next three
 	census   Census
 	swept    time.Time
+	doubts   int
 
 	mu        sync.Mutex
 	processes map[int]process
@@ -43,10 +44,9 @@ type Pods struct {
 }
 
 type process struct {
-	pod, cgroup string
-	namespace   uint64
-	execed      bool
-	sandbox     bool
+	pod, cgroup, program string
+	namespace            uint64
+	execed               bool
 	// hidden is true if its namespace may not be read, and unread if nothing could be, as for want of descriptors.
 	hidden, unread bool
 }
@@ -63,9 +63,8 @@ func (p *Pods) Refresh() (changed []string, err error) {
 	p.swept = time.Now()
 	pods := map[string]struct{}{}
 	ended, err := p.census.Sweep(func(pid int) bool {
-		found := readProcess(pid)
-		p.set(pid, found, pods)
-		return found.pod != "" && found.execed
+		p.set(pid, readProcess(pid), pods)
+		return false // it may yet exec, after mounts of its own
 	})
 	for _, pid := range ended {
 		p.set(pid, process{}, pods)
@@ -73,14 +72,20 @@ func (p *Pods) Refresh() (changed []string, err error) {
 	return slices.Collect(maps.Keys(pods)), err
 }
 
-// Doubt makes the next Refresh read again each process whose namespace has
-// changed: one that became a container late, or whose PID was reused.
+// doubtShares is how many calls to Doubt it takes to look at every process.
+const doubtShares = 8
+
+// Doubt makes the next Refresh read again each process that could not be read.
+// Of a share of the others, it adds those whose namespace has changed: they
+// became a container late, or their PID was reused.
 func (p *Pods) Doubt() {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
+	p.doubts++
 	// Only a sweep writes to the map, so holding its lock is enough to read.
 	for pid, known := range p.processes {
-		if known.unread || MountNamespace(pid) != known.namespace || (known.pod != "" && !known.execed) {
+		inShare := pid%doubtShares == p.doubts%doubtShares
+		if known.unread || (inShare && MountNamespace(pid) != known.namespace) {
 			p.census.Forget(pid)
 		}
 	}
@@ -97,9 +102,12 @@ func readProcess(pid int) process {
 	found.namespace = MountNamespace(pid)
 	exe, err := os.Readlink(Path(pid, "exe"))
 	found.hidden = os.IsPermission(err)
-	name := filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
-	found.sandbox = name == "runsc" || name == "virtiofsd" || strings.HasPrefix(name, "containerd-shim-kata")
+	found.program = filepath.Base(strings.TrimSuffix(exe, " (deleted)"))
 	return found
+}
+
+func (p process) isSandbox() bool {
+	return p.program == "runsc" || p.program == "virtiofsd" || strings.HasPrefix(p.program, "containerd-shim-kata")
 }
 
 // set records a process, or with a zero value its end, and adds the pods that
@@ -159,7 +167,7 @@ func (p *Pods) Get(uid string) Pod {
 	var pod Pod
 	for _, pid := range slices.Sorted(maps.Keys(members)) {
 		member := members[pid]
-		pod.Sandboxed, pod.Hidden = pod.Sandboxed || member.sandbox, pod.Hidden || member.hidden
+		pod.Sandboxed, pod.Hidden = pod.Sandboxed || member.isSandbox(), pod.Hidden || member.hidden
 		if slices.Contains(outside, member.namespace) || MountNamespace(pid) != member.namespace {
 			continue
 		}

@@ -15,13 +15,13 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// idleTime spans three polls at the default interval.
-const idleTime = 30 * time.Second
+// idleTime is the longest that the monitor leaves a container's table unread, so it spans all its idle work.
+const idleTime = 2 * time.Minute
 
 func measureNode(t node.T, s size) {
 	f := newFleet(t, s)
 	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
-	time.Sleep(12 * time.Second) // until the last container is no longer new
+	time.Sleep(20 * time.Second) // until the last container is no longer new
 	idle := load(f.monitor, func() { time.Sleep(idleTime) })
 	used := costOf(f.monitor)
 	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, verdict(idle <= 0.5))
