@@ -1,6 +1,7 @@
 package recover
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"os"
@@ -12,13 +13,20 @@ import (
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/proc"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
+// patienceForNested is how many attempts wait for a nested volume, before its pod is said to need a restart.
+const patienceForNested = 5
+
 // assemble gets everything that a bind had, detached and ready. Whatever must be
 // refused is refused here, while the container is still untouched.
-func (a *attempt) assemble(bind registry.Bind) (s swap, err error) {
-	s = swap{name: filepath.Base(bind.Path), label: registry.Mount{Path: bind.Target}.Label(), held: &a.held}
+func (a *attempt) assemble(ctx context.Context, bind registry.Bind) (s swap, err error) {
+	s = swap{name: filepath.Base(bind.Path), held: &a.held}
+	if bind.SubPath == "." { // the label stands for the volume's root
+		s.label = registry.Mount{Path: bind.Target}.Label()
+	}
 	defer func() {
 		if err != nil {
 			s.close()
@@ -39,7 +47,7 @@ func (a *attempt) assemble(bind registry.Bind) (s swap, err error) {
 			}
 		}
 		rel, _ := mount.Below(parentPath, nested.Path)
-		g, err := prepareGraft(nested, parent, rel)
+		g, err := a.prepareGraft(ctx, nested, parent, rel)
 		if s.grafts = append(s.grafts, g); err != nil {
 			return s, err
 		}
@@ -86,7 +94,7 @@ func unreachable(err error) bool {
 
 // prepareGraft finds a nested mount's source and its mount point. It cannot make
 // a mount point that is missing, since that would be a write inside the volume.
-func prepareGraft(nested registry.Nested, parent *os.File, rel string) (g graft, err error) {
+func (a *attempt) prepareGraft(ctx context.Context, nested registry.Nested, parent *os.File, rel string) (g graft, err error) {
 	lost := func(why string) *Skip {
 		return skipf(event.NestedMountLost, "the mount nested at %s %s", nested.Path, why)
 	}
@@ -99,9 +107,17 @@ func prepareGraft(nested registry.Nested, parent *os.File, rel string) (g graft,
 		return g, err
 	}
 	if nested.Origin != (registry.Origin{}) {
+		// The probe goes first, since a lookup in a volume that hangs would never end.
+		if result := a.lease.Probe(ctx, watcher.Target{Path: nested.Origin.Target}); result.Reason != "" {
+			why := lost("is of another volume, which is " + string(result.Reason))
+			if a.attempts < patienceForNested { // it may be under repair itself
+				return g, errors.New(why.Detail)
+			}
+			return g, why
+		}
 		g.clone, err = cloneOrigin(nested.Origin)
-	} else if g.clone = cloneSource(nested); g.clone == nil {
-		return g, lost("has no source on the node")
+	} else if g.clone = a.cloneSource(ctx, nested); g.clone == nil {
+		return g, lost("has no source that works on the node")
 	}
 	if err != nil {
 		return g, err
@@ -114,46 +130,41 @@ func prepareGraft(nested registry.Nested, parent *os.File, rel string) (g graft,
 
 // cloneSource looks for a directory of a filesystem among our mounts, and then
 // among the node's: a monitor in a pod does not see a hostPath.
-func cloneSource(nested registry.Nested) (clone *os.File) {
+func (a *attempt) cloneSource(ctx context.Context, nested registry.Nested) *os.File {
 	if nested.Subtree == "" {
 		return nil
 	}
-	if table, err := mount.ReadTable(mount.OwnTable); err == nil {
-		if clone = cloneFrom(table, nested); clone != nil {
-			return clone
+	for _, pid := range []int{os.Getpid(), 1} {
+		table, _ := mount.ReadTable(mount.TableOf(pid))
+		for _, s := range table.Visible() {
+			rel, below := mount.Below(s.Subtree(), nested.Subtree)
+			if s.Device != nested.Device || !below || s.Unlinked() {
+				continue
+			}
+			if !s.BlockBacked() && a.lease.Probe(ctx, watcher.Target{PID: pid, Path: s.Path}).Reason != "" {
+				return nil
+			}
+			if clone := cloneIn(pid, s.Path, rel, nested.Device); clone != nil {
+				return clone
+			}
 		}
-	}
-	table, err := mount.ReadTable(mount.TableOf(1))
-	if err != nil {
-		return nil
-	}
-	node, err := proc.OpenMountNamespace(1, proc.MountNamespace(1))
-	if err != nil {
-		return nil
-	}
-	defer node.Close()
-	_ = mount.Within(node, func(mount.Namespace) error {
-		clone = cloneFrom(table, nested)
-		return nil
-	})
-	return clone
-}
-
-func cloneFrom(table mount.Table, nested registry.Nested) *os.File {
-	for _, s := range table.Visible() {
-		rel, below := mount.Below(s.Subtree(), nested.Subtree)
-		if s.Device != nested.Device || !below || s.Unlinked() {
-			continue
-		}
-		clone, err := mount.CloneBeneath(s.Path, rel)
-		if err != nil {
-			continue
-		}
-		// Another mount may lie on the way.
-		if point, err := mount.StatFile(clone); err == nil && point.Device == nested.Device {
-			return clone
-		}
-		_ = clone.Close()
 	}
 	return nil
+}
+
+// cloneIn clones a path of a process's namespace, if that path is on the device: another mount may lie on the way.
+func cloneIn(pid int, dir, rel string, device uint64) (clone *os.File) {
+	ns, err := proc.OpenMountNamespace(pid, proc.MountNamespace(pid))
+	if err != nil {
+		return nil
+	}
+	defer ns.Close()
+	if mount.Within(ns, func(mount.Namespace) (err error) { clone, err = mount.CloneBeneath(dir, rel); return err }) != nil {
+		return nil
+	}
+	if point, err := mount.StatFile(clone); err != nil || point.Device != device {
+		_ = clone.Close()
+		return nil
+	}
+	return clone
 }

@@ -24,6 +24,9 @@ type request struct {
 type attempt struct {
 	*job
 	request
+	// attempts counts those of this outage that failed before.
+	attempts int
+
 	lease   *registry.Lease
 	rule    Failover
 	from    candidate
@@ -42,7 +45,7 @@ type attempt struct {
 }
 
 func (j *job) attempt(ctx context.Context, req request) *attempt {
-	a := &attempt{job: j, request: req}
+	a := &attempt{job: j, request: req, attempts: j.outage.attempts}
 	a.volume, _ = j.healer.volumes.Get(j.id)
 	a.err = a.begin(ctx)
 	return a
@@ -94,7 +97,7 @@ func (a *attempt) begin(ctx context.Context) error {
 
 // run is the attempt proper. The server was chosen, or refused, for the mounts in planned.
 func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer error) (err error) {
-	a.lease.Supersede(a.journal.Superseded...)
+	a.lease.Supersede(a.journal.Superseded)
 	if a.untidy(a.volume) && !a.dryRun {
 		if err := a.tidy(ctx); err != nil {
 			return err
@@ -102,6 +105,12 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 	}
 	if err := a.look(ctx, a.lease.Check); err != nil {
 		return err
+	}
+	// A mount that kubelet has only just made may not have been read from the table yet.
+	if slices.ContainsFunc(a.volume.Mounts, func(m registry.Mount) bool { return m.Layers == 0 && !m.Faulty() }) {
+		if err := a.look(ctx, a.lease.Verify); err != nil {
+			return err
+		}
 	}
 	d := decide(a.situation(a.volume, a.allowed))
 	switch {
@@ -225,13 +234,13 @@ const lateRounds = 3
 
 // mend carries a decision out: the host first, then the binds, then the proof.
 func (a *attempt) mend(ctx context.Context, d decision) error {
-	a.held.hung = len(d.living()) > 0
 	a.journal.Sites, a.journal.Repairing = sitesOf(a.volume.Mounts), true
 	hostErr := a.remount(ctx, d)
 
 	tried := map[bindKey]bool{}
 	var bindErr error
 	for range lateRounds {
+		a.held.hung = a.held.hung || len(d.living()) > 0
 		// What has been remounted is carried through, even for a kubelet that waits.
 		bindErr = cmp.Or(bindErr, a.rebind(context.WithoutCancel(ctx), d.rebind, tried))
 		a.reportHiddenFiles(d)

@@ -162,4 +162,6 @@ func serverLost(m registry.Mount) bool {
 }
 
 // mayHoldWrites reports whether the mount is alive enough to have data that has not reached its server.
-func mayHoldWrites(m registry.Mount) bool { return serverLost(m) || m.Reason == event.IOError }
+func mayHoldWrites(m registry.Mount) bool {
+	return serverLost(m) || m.Reason == event.IOError || m.Reason == event.StaleBind
+}

@@ -73,6 +73,9 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 	for _, c := range ring {
 		address := c.Address
 		switch isCurrent := c.Fingerprint == current.Fingerprint; {
+		case works && slices.Contains(j.journal.Superseded, hung.Device):
+			// The rest of a failover, for which the mounts that work are evidence enough.
+			return c, nil
 		case isCurrent && lost >= 0:
 			if hung.Reason == event.Unreachable && hung.Server == "" {
 				return c, nil // a definite error, and no address to ask

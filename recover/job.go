@@ -169,6 +169,9 @@ func (j *job) attempted(ctx context.Context, a *attempt) {
 		if a.changed {
 			j.retry.repaired()
 		}
+		if j.untidy(a.volume) {
+			j.retry.failed(nil)
+		}
 	case skipped:
 		j.skipped(a.volume, skip, true)
 		if wait := j.retry.failed(nil); skip.Cause == event.OtherHealer {

@@ -28,6 +28,8 @@ type journal struct {
 	Trying server `json:"trying,omitzero"`
 	// Doubts are the mount calls that may yet land.
 	Doubts []doubt `json:"doubts,omitempty"`
+	// Unmounting holds the unpublish and unstage calls to which the driver has not answered.
+	Unmounting []doubt `json:"unmounting,omitempty"`
 	// Superseded holds the devices of mounts that were replaced while they might still work.
 	Superseded []uint64 `json:"superseded,omitempty"`
 	// Swaps holds the binds that the attempt under way may leave half replaced.
@@ -116,7 +118,8 @@ func (j *job) saveJournal() (err error) {
 }
 
 func (j journal) clone() journal {
-	j.Doubts, j.Swaps, j.Superseded = slices.Clone(j.Doubts), slices.Clone(j.Swaps), slices.Clone(j.Superseded)
+	j.Doubts, j.Unmounting = slices.Clone(j.Doubts), slices.Clone(j.Unmounting)
+	j.Swaps, j.Superseded = slices.Clone(j.Swaps), slices.Clone(j.Superseded)
 	return j
 }
 

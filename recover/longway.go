@@ -15,8 +15,7 @@ import (
 const landingCalls = 4
 
 // longWay makes a driver forget the mounts that it claims to have: detach all,
-// unpublish all, unstage, stage, publish. Mounts that work are spared, unless
-// they come from a staging path that must go.
+// unpublish all, unstage, stage, publish. It never takes a mount that works.
 func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK error) error {
 	scope := slices.DeleteFunc(slices.Clone(broken), func(m registry.Mount) bool { return slices.Contains(a.remounted, m.Path) })
 	if scope[0].Kind == registry.Staging {
@@ -24,8 +23,11 @@ func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK 
 	}
 	for _, m := range scope {
 		err := a.mayUnmount(m)
-		if err == nil && !a.lease.Wanted(m) {
-			err = fmt.Errorf("the pod at %s is going away", m.Path)
+		switch {
+		case !a.lease.Wanted(m) || (m.Kind == registry.Staging && a.lease.TearingDown()):
+			err = errors.New("a pod of the volume is going away")
+		case !slices.Contains(sitesOf(broken), siteOf(m)):
+			err = fmt.Errorf("%s is not to be replaced, and unstaging would cut it off", m.Path)
 		}
 		if err != nil {
 			return fmt.Errorf("%w, and unpublishing is not safe: %w", falseOK, err)
@@ -54,9 +56,7 @@ func (a *attempt) mayUnmount(m registry.Mount) error {
 		return errors.New("the volume is inline, or may be deleted by it")
 	case a.mounter.Knows != nil && !a.mounter.Knows(m):
 		return fmt.Errorf("the request that mounted %s is not known", m.Path)
-	case slices.ContainsFunc(a.journal.Doubts, func(d doubt) bool {
-		return d.TimedOut && time.Since(d.At) < landingCalls*a.healer.opts.CallTimeout
-	}):
+	case a.mayLand(a.journal.Doubts):
 		return errors.New("a call that timed out may still mount the volume")
 	}
 	if files, err := mount.CountHidden(m.Path); err != nil {
@@ -65,6 +65,27 @@ func (a *attempt) mayUnmount(m registry.Mount) error {
 		return fmt.Errorf("the bare directory %s holds files; move them away", m.Path)
 	}
 	return nil
+}
+
+func (a *attempt) mayLand(calls []doubt) bool {
+	return slices.ContainsFunc(calls, func(d doubt) bool {
+		return d.TimedOut && time.Since(d.At) < landingCalls*a.healer.opts.CallTimeout
+	})
+}
+
+// unmount notes the call first. Until the driver answers it, nothing may be mounted where it could land.
+func (a *attempt) unmount(ctx context.Context, m registry.Mount) error {
+	a.journal.Unmounting = []doubt{{site: siteOf(m), At: time.Now(), TimedOut: true}}
+	err := a.saveJournal()
+	if err == nil {
+		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Unmount(ctx, m) })
+	}
+	if timedOut(err) {
+		a.journal.Unmounting = []doubt{{site: siteOf(m), At: time.Now(), TimedOut: true}}
+	} else {
+		a.journal.Unmounting = nil
+	}
+	return errors.Join(err, a.saveJournal())
 }
 
 func (a *attempt) unmountOne(ctx context.Context, m registry.Mount) error {
@@ -76,7 +97,7 @@ func (a *attempt) unmountOne(ctx context.Context, m registry.Mount) error {
 		err = a.mayUnmount(m) // once more, now that nothing hides the directory
 	}
 	if err == nil {
-		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Unmount(ctx, m) })
+		err = a.unmount(ctx, m)
 	}
 	if a.lostRace(m) {
 		removeAbandoned(m)

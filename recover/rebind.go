@@ -65,6 +65,9 @@ func (a *attempt) rebind(ctx context.Context, binds []registry.Bind, tried map[b
 				old = <-done
 			}
 		}
+		if errors.Is(err, errHalfSwapped) {
+			later = append(later, bind)
+		}
 		if refusal, refused := errors.AsType[*Skip](err); refused {
 			a.refused(a.volume, bind.Pod, refusal)
 		} else if err == nil {
@@ -100,7 +103,7 @@ func (a *attempt) replace(ctx context.Context, bind registry.Bind, resumed bool)
 		return nil, err
 	}
 	defer site.close()
-	s, err := a.assemble(bind)
+	s, err := a.assemble(ctx, bind)
 	if err != nil {
 		return nil, err
 	}

@@ -24,6 +24,9 @@ func (a *attempt) remount(ctx context.Context, d decision) error {
 	if len(d.remount) == 0 {
 		return nil
 	}
+	if a.mayLand(a.journal.Unmounting) {
+		return errors.New("an unpublish or unstage that timed out may still land, and could delete the files of a new mount")
+	}
 	if a.journal.InUse == (server{}) && a.journal.Original == "" {
 		a.journal.Original = d.remount[0].Server
 	}
@@ -50,7 +53,7 @@ func (a *attempt) remount(ctx context.Context, d decision) error {
 	if len(a.remounted) == 0 {
 		a.journal.Superseded = superseded
 	} else {
-		a.lease.Supersede(d.living()...)
+		a.lease.Supersede(a.journal.Superseded)
 		a.adopt(a.from.server)
 	}
 	a.journal.Open, a.journal.Trying = nil, server{}
@@ -129,11 +132,7 @@ func (a *attempt) mountOne(ctx context.Context, m registry.Mount) error {
 	old, err := a.uncover(m)
 	if err == nil {
 		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Mount(ctx, m, a.from.alternative) })
-		if err != nil {
-			a.journal.addDoubt(doubt{site: siteOf(m), At: time.Now(), Server: a.from.server, TimedOut: timedOut(err)})
-		} else {
-			err = a.verify(ctx, m)
-		}
+		err = a.judgeCall(ctx, m, err)
 	}
 	if a.lostRace(m) {
 		return a.undo(ctx, m)
@@ -142,6 +141,23 @@ func (a *attempt) mountOne(ctx context.Context, m registry.Mount) error {
 		return errors.Join(fmt.Errorf("mounting %s: %w", m.Path, err), cover(m, old))
 	}
 	a.remounted = append(a.remounted, m.Path)
+	return nil
+}
+
+// judgeCall goes by what is at the path. A mount whose answer is late counts if
+// it works. One that the driver has disowned may be half made, and is detached.
+func (a *attempt) judgeCall(ctx context.Context, m registry.Mount, failure error) error {
+	if failure == nil {
+		return a.verify(ctx, m)
+	}
+	a.journal.addDoubt(doubt{site: siteOf(m), At: time.Now(), Server: a.from.server, TimedOut: timedOut(failure)})
+	if !timedOut(failure) {
+		_, err := a.uncover(m)
+		return errors.Join(failure, err)
+	}
+	if a.verify(ctx, m) != nil {
+		return failure
+	}
 	return nil
 }
 
@@ -168,7 +184,7 @@ func (a *attempt) call(ctx context.Context, do func(context.Context) error) erro
 func timedOut(err error) bool {
 	code := status.Code(err)
 	return errors.Is(err, context.DeadlineExceeded) || errors.Is(err, context.Canceled) ||
-		code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Aborted
+		code == codes.DeadlineExceeded || code == codes.Canceled || code == codes.Aborted || code == codes.Unavailable
 }
 
 // verify believes no OK. It detaches a new mount that does not work.
@@ -183,6 +199,9 @@ func (a *attempt) verify(ctx context.Context, m registry.Mount) error {
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
 	result := a.lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path, Device: point.Device})
 	if result.Err == nil || result.Reason == event.AccessDenied || result.Reason == "" {
+		if point.Device != m.Device { // the number has been free, so nothing holds its old filesystem
+			a.journal.Superseded = slices.DeleteFunc(slices.Clone(a.journal.Superseded), func(d uint64) bool { return d == point.Device })
+		}
 		return nil // the check that follows judges one that says nothing
 	}
 	a.held.hung = a.held.hung || result.Reason == event.Unresponsive

@@ -2,7 +2,6 @@ package recover
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"golang.org/x/sys/unix"
@@ -22,6 +21,9 @@ type swap struct {
 	label string
 	held  *held
 }
+
+// errHalfSwapped says that the new mount is in place without all that belongs on it.
+var errHalfSwapped = errors.New("the swap must be made again")
 
 // graft is a nested mount, ready to be attached.
 type graft struct {
@@ -78,7 +80,7 @@ func (s swap) attach(ns mount.Namespace) error {
 func (s swap) graft() error {
 	for _, g := range s.grafts {
 		if err := mount.Attach(g.clone, g.point); err != nil {
-			return fmt.Errorf("restoring a nested mount: %w", err)
+			return errors.Join(skipf(event.NestedMountLost, "a nested mount could not be restored: %v", err), errHalfSwapped)
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // untidy reports whether an earlier attempt has left something to be put right.
@@ -24,7 +25,7 @@ func (j *job) untidy(volume registry.Volume) bool {
 	}
 	return slices.ContainsFunc(j.journal.Doubts, func(d doubt) bool {
 		m, _ := volume.MountAt(d.Path)
-		return m.Layers > 1 || time.Since(d.At) > doubtLife || d.orphaned()
+		return (m.Layers > 1 && m.Pod.State != registry.PodLeaving) || time.Since(d.At) > doubtLife || d.orphaned()
 	})
 }
 
@@ -168,12 +169,14 @@ func (a *attempt) flatten(ctx context.Context, m registry.Mount) (replacedBottom
 	var best *os.File
 	for i, layer := range pile {
 		_, placeholder := layer.Placeholder()
-		works := !placeholder && a.lease.Probe(ctx, watcher.Target{Path: m.Path, Device: layer.Device}).Err == nil
+		result := a.lease.Probe(ctx, watcher.Target{Path: m.Path, Device: layer.Device})
+		works := !placeholder && result.Err == nil
 		if err := context.Cause(ctx); err != nil {
 			return false, err
 		}
 		if i == len(pile)-1 {
-			if works || best == nil {
+			dead := placeholder || result.Reason == event.Disconnected || result.Reason == event.Stale
+			if works || best == nil || (!dead && !a.mayReplaceLiving(ctx, layer.Device)) {
 				return false, nil
 			}
 			break
@@ -192,4 +195,15 @@ func (a *attempt) flatten(ctx context.Context, m registry.Mount) (replacedBottom
 	swap := swap{parent: parent, name: filepath.Base(m.Path), fresh: best, label: m.Label(), held: &a.held}
 	_, err = swap.do(mount.Namespace{})
 	return err == nil, err
+}
+
+// mayReplaceLiving applies the rules for a hung mount afresh, since much may
+// have changed while the call was on its way. It notes the mount as superseded.
+func (a *attempt) mayReplaceLiving(ctx context.Context, device uint64) bool {
+	if a.healer.opts.Policy().Paused || (!a.rule.AllowPendingWrites && checkNoWriters(ctx, []uint64{device}) != nil) {
+		return false
+	}
+	a.journal.Superseded = append(slices.Clone(a.journal.Superseded), device)
+	a.lease.Supersede(a.journal.Superseded)
+	return a.saveJournal() == nil
 }

@@ -2,7 +2,9 @@ package registry
 
 import (
 	"cmp"
+	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/mount"
@@ -85,7 +87,8 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 		ok = c.bare
 	}
 	// Whatever else a container has mounted over the volume is its own affair.
-	if note, noted := r.note(bindKey{container, e.Path}); noted && (ok || e.Device == note.Device || e.Type == r.genuine().Type) {
+	if note, noted := r.note(bindKey{container, e.Path}); noted && !note.Ambiguous &&
+		(ok || placeholder || e.Device == note.Device || e.Type == r.genuine().Type) {
 		c.subPath, c.strength = note.SubPath, byNote
 		return c, true
 	}
@@ -94,17 +97,41 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 		return c, true
 	}
 	for _, past := range []mount.Entry{r.entry.Entry, r.former} {
-		if subPath, ok := mount.Below(past.Subtree(), e.Subtree()); ok && alike(past, e) {
+		if subPath, ok := mount.Below(past.Subtree(), e.Subtree()); ok && !foreign && alike(past, e) {
 			if c.subPath = strings.Clone(subPath); e.Device == past.Device {
 				c.strength = byFormer
 				return c, true
 			}
-			if !foreign && (e.IsFUSE() || e.Server() != "") {
+			if e.IsFUSE() || e.Server() != "" {
 				c.strength = byLikeness
 			}
 		}
 	}
 	return c, c.strength == byLikeness
+}
+
+// corroborated says whether a claim that rests on a mount's type and source may
+// stand. Many FUSE filesystems give all their mounts one source, so it may not
+// if the pod has a volume that we know nothing of, or the node a look-alike
+// that could be the pod's hostPath.
+func (v *Volumes) corroborated(l *look, e mount.Entry) bool {
+	siblings, err := os.ReadDir(filepath.Dir(filepath.Dir(l.path)))
+	if err != nil {
+		return false
+	}
+	v.mu.Lock()
+	unknown := slices.ContainsFunc(siblings, func(dir os.DirEntry) bool {
+		return !slices.ContainsFunc(v.byPod[l.pod], func(r *record) bool { return r.name == dir.Name() && r.genuine().Type != "" })
+	})
+	v.mu.Unlock()
+	if unknown {
+		return false
+	}
+	node, err := mount.ReadTable(mount.TableOf(1))
+	return err == nil && !slices.ContainsFunc(node, func(other mount.Entry) bool {
+		kubelets := strings.Contains(other.Path, "/kubernetes.io") || strings.Contains(other.Path, "/volume-subpaths/")
+		return !kubelets && alike(other, e)
+	})
 }
 
 // claimSubPath is claim for one of kubelet's binds, whose path already names its volume.

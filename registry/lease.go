@@ -100,12 +100,12 @@ func (l *Lease) Wanted(m Mount) bool {
 	return slices.ContainsFunc(l.volume.records, func(r *record) bool { return r.path == m.Path && !r.leaving })
 }
 
-// Supersede says that these filesystems have been replaced. For the rest of the
-// outage, a bind that holds one is stale even if its server answers again.
-func (l *Lease) Supersede(devices ...uint64) {
+// Supersede names all the filesystems that have been replaced. For the rest of the
+// outage, a mount or bind that holds one is stale even if its server answers again.
+func (l *Lease) Supersede(devices []uint64) {
 	l.volumes.mu.Lock()
 	defer l.volumes.mu.Unlock()
-	l.volume.superseded = append(l.volume.superseded, devices...)
+	l.volume.superseded = slices.Clone(devices)
 }
 
 // Record adds to what the open outage's closing event will report.
@@ -119,3 +119,11 @@ func (l *Lease) Record(outcome Outcome) {
 
 // PodLeaving reports whether the API server now says that the path's pod is going away.
 func (l *Lease) PodLeaving(m Mount) bool { return l.volumes.podState(m.Pod.UID) == PodLeaving }
+
+// TearingDown reports whether kubelet has begun to unmount a path that is still mounted.
+// Such a path is no longer among the volume's Mounts.
+func (l *Lease) TearingDown() bool {
+	l.volumes.mu.Lock()
+	defer l.volumes.mu.Unlock()
+	return slices.ContainsFunc(l.volume.records, func(r *record) bool { return r.leaving && r.mounted })
+}

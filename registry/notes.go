@@ -1,7 +1,9 @@
 package registry
 
 import (
+	"path/filepath"
 	"reflect"
+	"slices"
 
 	"github.com/csi-medic/csi-medic/internal/statefile"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -12,12 +14,14 @@ const (
 	notesVersion = 1
 )
 
-// storedNotes is the file of a volume's binds that have nested mounts. All else
-// can be read again after a restart, but those mounts vanish when the volume dies.
+// storedNotes is the file of a volume's binds. After a restart it says which
+// volume a dead mount in a container belongs to, and what was nested in it.
 // Only the holder of the volume's turn uses it.
 type storedNotes struct {
 	loaded bool
 	binds  []Bind
+	// waiting holds those whose target path is not in the inventory yet, as after a crash that left it bare.
+	waiting []Bind
 	// unreadable is set while the file is damaged, and unwritable after a failed write.
 	unreadable error
 	unwritable bool
@@ -25,25 +29,25 @@ type storedNotes struct {
 
 func (v *Volumes) loadNotes(vol *volume) {
 	notes := &vol.notes
-	if notes.loaded || v.opts.StateDir == "" {
-		return
+	if !notes.loaded && v.opts.StateDir != "" {
+		path := vol.id.StatePath(v.opts.StateDir, notesKind)
+		binds, err := statefile.Read[[]Bind](path, notesVersion)
+		if err != nil && notes.unreadable == nil {
+			v.opts.Events.Emit(event.StateFailed{Path: path, Error: err.Error()})
+		}
+		notes.binds, notes.waiting, notes.loaded, notes.unreadable = binds, slices.Clone(binds), err == nil, err
 	}
-	path := vol.id.StatePath(v.opts.StateDir, notesKind)
-	binds, err := statefile.Read[[]Bind](path, notesVersion)
-	if err != nil && notes.unreadable == nil {
-		v.opts.Events.Emit(event.StateFailed{Path: path, Error: err.Error()})
-	}
-	notes.binds, notes.loaded, notes.unreadable = binds, err == nil, err
+	notes.waiting = slices.DeleteFunc(notes.waiting, func(b Bind) bool { return Mount{Path: b.Target}.Abandoned() })
 
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	for _, r := range vol.records {
-		for _, bind := range binds {
-			if _, noted := r.note(bind.key()); !noted && bind.Target == r.path {
-				r.binds = append(r.binds, bind)
-			}
+	notes.waiting = slices.DeleteFunc(notes.waiting, func(bind Bind) bool {
+		i := slices.IndexFunc(vol.records, func(r *record) bool { return r.path == bind.Target })
+		if i >= 0 {
+			vol.records[i].binds = append(slices.Clip(vol.records[i].binds), bind)
 		}
-	}
+		return i >= 0
+	})
 }
 
 func (v *Volumes) storeNotes(vol *volume, current Volume) {
@@ -53,11 +57,9 @@ func (v *Volumes) storeNotes(vol *volume, current Volume) {
 		return
 	}
 	var binds []Bind
-	for _, bind := range current.Binds {
-		if len(bind.Nested) > 0 {
-			bind.Health, bind.Container.PIDs, bind.Dead, bind.Bare = Health{}, nil, false, false
-			binds = append(binds, bind)
-		}
+	for _, bind := range slices.Concat(current.Binds, notes.waiting) {
+		bind.Health, bind.Container.PIDs, bind.Dead, bind.Bare = Health{}, nil, false, false
+		binds = append(binds, bind)
 	}
 	if reflect.DeepEqual(binds, notes.binds) {
 		return
@@ -75,6 +77,19 @@ func (v *Volumes) storeNotes(vol *volume, current Volume) {
 		v.opts.Events.Emit(event.StateFailed{Path: path, Error: err.Error()})
 	}
 	notes.unwritable = err != nil
+}
+
+// pruneNotes removes the files of volumes that left while no monitor ran.
+func (v *Volumes) pruneNotes() {
+	if v.opts.StateDir == "" {
+		return
+	}
+	for _, path := range statefile.List(filepath.Join(v.opts.StateDir, notesKind)) {
+		binds, err := statefile.Read[[]Bind](path, notesVersion)
+		if err == nil && !slices.ContainsFunc(binds, func(b Bind) bool { return !Mount{Path: b.Target}.Abandoned() }) {
+			_ = statefile.Remove(path) // it costs a few bytes until the next boot
+		}
+	}
 }
 
 func (v *Volumes) isRunning() bool {

@@ -68,12 +68,27 @@ func (v *Volumes) probe(ctx context.Context, vol *volume, looks []*look) measure
 			}
 		}
 	}
+	markLeftBehind(looks, superseded)
 	for _, s := range subjects {
 		if s.bind != nil {
 			s.bind.judge(s.look, s.result, superseded)
 		}
 	}
 	return m
+}
+
+// markLeftBehind faults a mount that works again although a repair has moved the
+// volume's others to a new filesystem: two servers must not serve one volume.
+func markLeftBehind(looks []*look, superseded []uint64) {
+	old := func(l *look) bool { return slices.Contains(superseded, l.entry.Device) }
+	if !slices.ContainsFunc(looks, func(l *look) bool { return l.mounted && !l.standIn && !old(l) }) {
+		return
+	}
+	for _, l := range looks {
+		if l.mounted && old(l) && !l.verdict.Faulty() {
+			l.verdict = verdict{known: true, Health: Health{Reason: event.StaleBind, Error: l.path + " holds the old mount"}}
+		}
+	}
 }
 
 // group lists each filesystem's subjects, those on the host first.
@@ -136,8 +151,9 @@ func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*sub
 func (v *Volumes) ask(ctx context.Context, vol *volume, s *subject) watcher.Result {
 	target := watcher.Target{Path: s.look.path, Device: s.entry.Device, BlockBacked: s.entry.BlockBacked()}
 	if s.bind != nil {
-		// The way to an enclosed bind may hang, and kubelet unmounts its own binds without telling the proxy.
-		if s.bind.Enclosed || (s.bind.Container.ID == "" && len(s.look.processes.Containers) == 0 && s.entry.Device == s.look.entry.Device) {
+		// The way to an enclosed bind leads through another volume, so only NFS is worth the
+		// doubt. Kubelet unmounts its own binds without telling the proxy.
+		if (s.bind.Enclosed && !s.entry.IsNFS()) || (s.bind.Container.ID == "" && len(s.look.processes.Containers) == 0 && s.entry.Device == s.look.entry.Device) {
 			return watcher.Result{Err: errNotAsked}
 		}
 		target.Path, target.PID = s.bind.Path, s.bind.pid
@@ -153,6 +169,9 @@ func (v *Volumes) ask(ctx context.Context, vol *volume, s *subject) watcher.Resu
 			v.wake(vol)
 		}
 	}})
+	if s.bind != nil && s.bind.Enclosed && result.Err != nil && result.Reason != event.Stale {
+		return watcher.Result{Err: errNotAsked}
+	}
 	if result.Reason != "" && target.PID == 0 && !v.stillThere(s.look.live, target) {
 		result = watcher.Result{Err: watcher.ErrMoved}
 	}

@@ -13,14 +13,14 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/status"
-
-	"github.com/csi-medic/csi-medic/internal/mount"
 )
 
 var (
 	// secretName finds secrets outside the field meant for them. Kubelet puts
 	// service account tokens in the volume context, and users put passwords in mount options.
 	secretName = regexp.MustCompile(`(?i)token|pass|credential|(secret|key)$`)
+	// namedValue is "name=value" or "--name value" in a list of options.
+	namedValue = regexp.MustCompile(`(?:([\w.-]+)=|--([\w.-]+)\s+)("[^"]*"|[^,\s-][^,\s]*)`)
 	// userInfo is the password in a URL.
 	userInfo = regexp.MustCompile(`://[^/@\s]*:([^/@\s]+)@`)
 	// longWord is a part of a secret, such as one value in a file of credentials, that may be quoted alone.
@@ -43,12 +43,16 @@ func secretsOf(req secretBearer) []string {
 			secrets = append(secrets, password[1])
 		}
 	}
+	// Some drivers take their mount options from the context.
+	lists := slices.Clone(req.GetVolumeCapability().GetMount().GetMountFlags())
 	for name, value := range req.GetVolumeContext() {
 		consider(name, value)
+		lists = append(lists, value)
 	}
-	for _, option := range mount.SplitOptions(strings.Join(req.GetVolumeCapability().GetMount().GetMountFlags(), ",")) {
-		name, value, _ := strings.Cut(option, "=")
-		consider(name, value)
+	for _, list := range lists {
+		for _, option := range namedValue.FindAllStringSubmatch(list, -1) {
+			consider(option[1]+option[2], strings.Trim(option[3], `"`))
+		}
 	}
 	return slices.DeleteFunc(secrets, func(s string) bool { return strings.TrimSpace(s) == "" })
 }

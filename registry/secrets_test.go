@@ -12,13 +12,14 @@ import (
 func TestSecretsAreRedactedWhereverAndHoweverTheyAppear(t *testing.T) {
 	requests := Requests{Stage: &csi.NodeStageVolumeRequest{
 		Secrets:       map[string]string{"key": "p&ss\"word\n", "file": "[default]\nsecret_access_key = wJalrXUtnFEMI/K7MDENG", "unset": ""},
-		VolumeContext: map[string]string{"server": "nas.example", "url": "redis://:in-a-url@host/1"},
+		VolumeContext: map[string]string{"server": "nas.example", "url": "redis://:in-a-url@host/1", "options": "user=a,password=in-context --debug --secret-key after-space"},
 		VolumeCapability: &csi.VolumeCapability{AccessType: &csi.VolumeCapability_Mount{
 			Mount: &csi.VolumeCapability_MountVolume{MountFlags: []string{"vers=3.0,password=in-options"}},
 		}},
 	}}
 	for _, leak := range []string{
 		"p&ss\"word", `p&ss\"word\n`, `p\u0026ss\"word\n`, "p%26ss%22word%0A", "cCZzcyJ3b3JkCg==", "wJalrXUtnFEMI/K7MDENG", "in-a-url", "in-options",
+		"in-context", "after-space",
 	} {
 		err := requests.Redact(status.Error(codes.PermissionDenied, "nas.example refused "+leak+" for vers=3.0"))
 		assert.Equal(t, "nas.example refused [redacted] for vers=3.0", status.Convert(err).Message())

@@ -13,6 +13,8 @@ type sighting struct {
 	Bind
 	entry mount.Entry
 	pid   int // of a process in its container
+	// inferred is true if nothing but its likeness to the volume ties it there.
+	inferred bool
 	// noted is the Nested of the last check, and works says whether this one may replace it.
 	noted []Nested
 	works bool
@@ -49,6 +51,9 @@ func (v *Volumes) sightBinds(looks []*look) {
 	// a volume only by a host table that is younger than the container's.
 	if sightAll() && v.scan() == nil {
 		sightAll()
+	}
+	for _, l := range looks {
+		l.seen = slices.DeleteFunc(l.seen, func(s sighting) bool { return s.inferred && !v.corroborated(l, s.entry) })
 	}
 }
 
@@ -94,7 +99,7 @@ func (v *Volumes) sight(l *look, tables []containerTable) (news bool) {
 				continue
 			}
 			seen := l.sighting(table.Container, s, claims[i][own])
-			seen.pid, seen.Ambiguous = table.pid, seen.Ambiguous || len(claims[i]) > 1
+			seen.pid, seen.Ambiguous, seen.inferred = table.pid, len(claims[i]) > 1, claims[i][own].strength < byDevice
 			seen.surround(table.stacks, claims)
 			news = news || claims[i][own].strength != byNote
 			l.seen = append(l.seen, seen)
@@ -109,7 +114,7 @@ func (l *look) sighting(container Container, s mount.Stack, c claim) sighting {
 		Device: s.Device, Layers: s.Layers, Bare: c.bare,
 	}}
 	if note, ok := l.note(seen.key()); ok {
-		seen.noted, seen.Ambiguous = note.Nested, note.Ambiguous
+		seen.noted = note.Nested
 		if note.Device == s.Device {
 			seen.Health, seen.Dead = note.Health, note.Dead
 		}
@@ -142,7 +147,7 @@ func (s *sighting) surround(stacks []mount.Stack, claims [][]claim) {
 			continue
 		}
 		nested := Nested{Placement: placementOf(other.Entry), Device: other.Device}
-		if len(claims[i]) == 1 {
+		if len(claims[i]) == 1 && claims[i][0].strength >= byDevice {
 			nested.Origin = Origin{claims[i][0].record.path, claims[i][0].subPath}
 		} else if !other.Unlinked() {
 			nested.Subtree = strings.Clone(other.Subtree())

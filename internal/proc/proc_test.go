@@ -90,7 +90,7 @@ func FuzzProcFiles(f *testing.F) {
 		require.NotContains(t, pod, "/")
 		require.True(t, pod != "" || container == "")
 		require.False(t, mapsWritable(text, nil))
-		_ = hasExeced(text)
+		_, _ = hasExeced(text), changesFiles(text)
 		value := field(text, "flags")
 		require.Contains(t, text, value)
 	})

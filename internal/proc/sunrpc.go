@@ -5,7 +5,6 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strings"
 
 	"golang.org/x/sys/unix"
 )
@@ -40,7 +39,7 @@ func writesInFlight(server string) bool {
 			continue
 		}
 		tasks, _ := os.ReadFile(client + "/tasks")
-		if strings.Contains(string(tasks), " WRITE ") || strings.Contains(string(tasks), " COMMIT ") {
+		if containsAny(string(tasks), " WRITE ", " COMMIT ") {
 			return true
 		}
 	}

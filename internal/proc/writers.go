@@ -14,10 +14,6 @@ import (
 	"github.com/csi-medic/csi-medic/internal/mount"
 )
 
-// flushCalls are the kernel functions in which close waits for a file's data to
-// reach the server. By then the descriptor no longer shows.
-var flushCalls = []string{"nfs_file_flush", "nfs4_file_flush", "nfs_wb_all", "fuse_flush", "cifs_flush"}
-
 // FindWriter looks for a sign of unwritten data on one of these filesystems, and
 // describes the first. It returns "" if there is none.
 //
@@ -52,9 +48,10 @@ func FindWriter(devices []uint64) (string, error) {
 			how = "has a file open for writing"
 		case mapsWritable(string(maps), devices):
 			how = "has a file mapped for writing"
-		case sees[ns] && isFlushing(pid): // a stack does not say which filesystem
-			how = "is waiting in close for its data to be written"
-		default:
+		case sees[ns]: // a blocked thread does not say on which filesystem
+			how = blockedWriting(pid)
+		}
+		if how == "" {
 			continue
 		}
 		return fmt.Sprintf("process %d (%s) %s", pid, strings.TrimSpace(read(pid, "comm")), how), nil
@@ -104,18 +101,4 @@ func mapsWritable(maps string, devices []uint64) bool {
 		}
 	}
 	return false
-}
-
-func isFlushing(pid int) bool {
-	threads, _ := numbered(Path(pid, "task"), -1)
-	return slices.ContainsFunc(threads, func(tid int) bool {
-		task := "task/" + strconv.Itoa(tid)
-		stack, err := os.ReadFile(Path(pid, task+"/stack"))
-		if err != nil {
-			// With no stack to read, any thread that waits for I/O may be the one.
-			state := field(read(pid, task+"/status"), "State")
-			return strings.HasPrefix(state, "D")
-		}
-		return slices.ContainsFunc(flushCalls, func(call string) bool { return strings.Contains(string(stack), " "+call+"+") })
-	})
 }

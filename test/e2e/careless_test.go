@@ -313,3 +313,43 @@ func TestTargetPublishedFromABareStagingPathIsMended(t *testing.T) {
 	reads(t, late, "/data/file", "root")
 	reads(t, c, "/data/file", "root")
 }
+
+func TestNothingIsMountedWhereAnUnpublishMayStillLand(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--call-timeout=2s")
+	v, _, c := b.app()
+	b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Publish, Times: 1}, driver.Fault{Kind: driver.Wipe},
+		driver.Fault{Kind: driver.LandLate, Method: driver.Unpublish, Times: 1})
+	v.KillDaemon()
+	assert.Contains(t, node.AwaitCount[event.RemountFailed](b.monitor, 2)[1].Error, "may still land")
+	b.driver.Release()
+	node.Await[event.VolumeRecovered](b.monitor)
+	reads(t, c, "/data/dir/file", "sub")
+}
+
+func TestLongWayNeverCutsOffAMountThatIsInUse(t *testing.T) {
+	for name, tc := range map[string]struct {
+		spoil func(*bed, *node.Volume)
+		want  string
+	}{
+		"that works": {want: "would cut it off", spoil: func(b *bed, v *node.Volume) {
+			require.NoError(b.t, unix.Unmount(v.StagingPath, unix.MNT_DETACH))
+		}},
+		"whose unpublish has failed": {want: "going away", spoil: func(b *bed, v *node.Volume) {
+			b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Unpublish, Times: 1})
+			leaving := b.NewPod(v)
+			b.awaitKnown(v, leaving)
+			require.Error(b.t, leaving.TryDelete())
+			v.KillDaemon()
+		}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newBed(t, driver.Config{})
+			v, pod, _ := b.app()
+			b.awaitKnown(v, pod)
+			b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Stage})
+			tc.spoil(b, v)
+			assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, tc.want)
+			assert.Empty(t, b.driver.Calls(driver.Unstage))
+		})
+	}
+}

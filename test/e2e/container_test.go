@@ -307,6 +307,7 @@ func TestContainerLeftBehindByAnotherRepairIsMended(t *testing.T) {
 	b.monitor.Stop()
 	v.KillDaemon()
 	v.Mend()
+	require.NoError(t, os.RemoveAll(b.StateDir+"/containers")) // as at a monitor's first start
 	calls := b.mountCalls()
 
 	b.start()

@@ -4,6 +4,8 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -113,7 +115,12 @@ func (b *bed) restart(flags ...string) {
 // awaitNotes waits until the monitor has stored the nested mounts of this many volumes' containers.
 func (b *bed) awaitNotes(volumes int) {
 	b.t.Helper()
-	node.Eventually(b.t, "nested mounts are noted", func() bool { return len(b.stateFiles("containers")) == volumes })
+	node.Eventually(b.t, "nested mounts are noted", func() bool {
+		return volumes == len(slices.DeleteFunc(b.stateFiles("containers"), func(file string) bool {
+			text, _ := os.ReadFile(file)
+			return !strings.Contains(string(text), `"nested"`)
+		}))
+	})
 }
 
 func (b *bed) stateFiles(kind string) []string {

@@ -14,7 +14,6 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-
 func source(want event.Source) node.Match {
 	return func(e event.Event) bool {
 		degraded, _ := e.(event.WatchDegraded)

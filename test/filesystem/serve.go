@@ -15,7 +15,7 @@ import (
 
 // Config says what a daemon serves, and where.
 type Config struct {
-	Backing  string // holds the data, and is the mount's source in the mount table
+	Backing  string // holds the data
 	Path     string // the mount point
 	Socket   string // the control socket
 	ReadOnly bool
@@ -87,7 +87,8 @@ func mount(c Config) (int, error) {
 	if c.IDMap {
 		options += ",default_permissions"
 	}
-	if err := unix.Mount(c.Backing, c.Path, "fuse.testbed", flags, options); err != nil {
+	// One source for all, as with s3fs, so that nothing can tell volumes apart by it.
+	if err := unix.Mount("testbed", c.Path, "fuse.testbed", flags, options); err != nil {
 		return 0, fmt.Errorf("mounting FUSE on %s: %w", c.Path, err)
 	}
 	return device, nil

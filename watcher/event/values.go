@@ -55,6 +55,7 @@ const (
 	ServerDown        Cause = "ServerDown"
 	LocalTunnel       Cause = "LocalTunnel"
 	PendingWrites     Cause = "PendingWrites"
+	EvictionRefused   Cause = "EvictionRefused"
 	AttemptsFail      Cause = "AttemptsFail"
 )
 
