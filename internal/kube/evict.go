@@ -73,7 +73,7 @@ func (ev *Evictor) explain(e *eviction, p *pod, why string) {
 	if !e.explained {
 		e.explained = true
 		ev.opts.Events.Emit(event.RepairSkipped{
-			Volume: e.subjectFor(p), Cause: evictionRefused, Detail: fmt.Sprintf("pod %s/%s is not evicted: %s", p.namespace, p.name, why),
+			Volume: e.subjectFor(p), Cause: event.EvictionRefused, Detail: fmt.Sprintf("pod %s/%s is not evicted: %s", p.namespace, p.name, why),
 		})
 	}
 }

@@ -16,9 +16,6 @@ import (
 // EvictAnnotation keeps a pod from being evicted, if its value is "false".
 const EvictAnnotation = "csi-medic/evict"
 
-// evictionRefused is the cause of a RepairSkipped that says why a pod is not evicted.
-const evictionRefused event.Cause = "EvictionRefused"
-
 // EvictorOptions says whose pods may be evicted, and how often.
 type EvictorOptions struct {
 	// Interval is the least time between two evictions on the node. StateDir carries it across restarts.
