@@ -18,6 +18,7 @@ func TestNode(t *testing.T) {
 	l.step("RelayServesWithoutPrivilege", relayServesWithoutPrivilege)
 	l.step("RepairIsTriedByHand", repairIsTriedByHand)
 	l.step("MissingPermissionIsNamed", missingPermissionIsNamed)
+	l.step("DoctorFindsNoLack", doctorFindsNoLack)
 	l.step("KilledDaemonIsMendedInRunningPod", killedDaemonIsMended)
 	l.step("RebuiltRequestsEqualKubelets", rebuiltRequestsEqualKubelets)
 	l.step("PausingNeedsNoRestart", pausingNeedsNoRestart)

@@ -73,3 +73,8 @@ func pausingNeedsNoRestart(l lab) {
 	l.awaitWritable("locked")
 	assert.Equal(l, pod, l.monitorPod())
 }
+
+func doctorFindsNoLack(l lab) {
+	l.installHealing()
+	assert.Regexp(l, `(?s)ok +privileges.*ok +host PIDs.*ok +mount propagation.*ok +API permissions`, l.inMonitor("doctor"))
+}
