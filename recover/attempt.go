@@ -34,8 +34,7 @@ type attempt struct {
 	held    held
 	// remounted holds the paths that this attempt has mounted and verified.
 	remounted []string
-	// rebound holds the binds that it has replaced.
-	rebound []bindKey
+	rebinding
 
 	// volume is the latest view. changed is true if anything was mended.
 	volume  registry.Volume
@@ -235,14 +234,11 @@ const lateRounds = 3
 // mend carries a decision out: the host first, then the binds, then the proof.
 func (a *attempt) mend(ctx context.Context, d decision) error {
 	a.journal.Sites, a.journal.Repairing = sitesOf(a.volume.Mounts), true
+	a.expect(d)
 	hostErr := a.remount(ctx, d)
-
-	tried := map[bindKey]bool{}
-	var bindErr error
 	for range lateRounds {
-		a.held.hung = a.held.hung || len(d.living()) > 0
-		// What has been remounted is carried through, even for a kubelet that waits.
-		bindErr = cmp.Or(bindErr, a.rebind(context.WithoutCancel(ctx), d.rebind, tried))
+		a.rebind(ctx, func(registry.Bind) bool { return true })
+		a.recordReplaced()
 		a.reportHiddenFiles(d)
 		if err := a.look(ctx, a.lease.Verify); err != nil {
 			return cmp.Or(hostErr, err)
@@ -251,12 +247,13 @@ func (a *attempt) mend(ctx context.Context, d decision) error {
 			return cmp.Or(hostErr, err)
 		}
 		late := decide(a.situation(a.volume, a.allowed)).rebind
-		d = decision{rebind: slices.DeleteFunc(late, func(b registry.Bind) bool { return tried[keyOf(b)] || !a.works(b.Target) })}
+		d = decision{rebind: slices.DeleteFunc(late, func(b registry.Bind) bool { return a.tried[keyOf(b)] || !a.works(b.Target) })}
 		if d.empty() || a.checkPendingWrites(ctx, d) != nil {
 			break
 		}
+		a.expect(d)
 	}
-	if err := cmp.Or(hostErr, bindErr, a.unmended()); err != nil {
+	if err := cmp.Or(hostErr, a.bindErr, a.unmended()); err != nil {
 		return err
 	}
 	return a.finish()
@@ -270,7 +267,7 @@ func (a *attempt) unmended() error {
 		}
 	}
 	for _, bind := range a.volume.Binds {
-		if bind.Faulty() && slices.Contains(a.rebound, keyOf(bind)) {
+		if bind.Faulty() && a.hasReplaced(bind) {
 			return fmt.Errorf("%s in pod %s failed again at once: %s", bind.Path, bind.Pod, bind.Error)
 		}
 	}

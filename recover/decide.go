@@ -92,6 +92,18 @@ func decide(s situation) (d decision) {
 		}
 		d.rebind = append(d.rebind, bind)
 	}
+	// After the staging path come the pods whose containers wait for it.
+	rank := func(m registry.Mount) int {
+		switch {
+		case m.Kind == registry.Staging:
+			return 0
+		case slices.ContainsFunc(d.rebind, func(b registry.Bind) bool { return b.Target == m.Path }):
+			return 1
+		default:
+			return 2
+		}
+	}
+	slices.SortStableFunc(d.remount, func(a, b registry.Mount) int { return rank(a) - rank(b) })
 	return d
 }
 

@@ -1,19 +1,16 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"path/filepath"
 	"slices"
-
-	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/proc"
 	"github.com/csi-medic/csi-medic/registry"
-	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -25,121 +22,99 @@ func keyOf(b registry.Bind) bindKey { return bindKey{b.Container.ID, b.Path} }
 // exited, or the mount at the path is no longer the one that was found stale.
 var errBindGone = errors.New("the bind is gone")
 
-// rebind replaces binds with copies of their target paths, along with those that
-// a crash left half replaced. A pod that cannot be mended is reported, and is no error.
-func (a *attempt) rebind(ctx context.Context, binds []registry.Bind, tried map[bindKey]bool) error {
-	owed := a.journal.Swaps
-	isOwed := func(b registry.Bind) bool {
-		return slices.ContainsFunc(owed, func(o registry.Bind) bool { return keyOf(o) == keyOf(b) })
-	}
-	binds = slices.Concat(owed, slices.DeleteFunc(slices.Clone(binds), isOwed))
-	var later []registry.Bind
-	binds = slices.DeleteFunc(binds, func(b registry.Bind) bool {
-		target, found := a.volume.MountAt(b.Target)
-		if found && !a.works(b.Target) && isOwed(b) {
-			later = append(later, b)
-		}
-		return !found || !a.works(b.Target) || !a.lease.Wanted(target)
-	})
-	if a.journal.Swaps = slices.Concat(binds, later); len(binds) > 0 {
-		if err := a.saveJournal(); err != nil {
-			a.journal.Swaps = owed
-			return err
-		}
-	}
+// rebinding is an attempt's work on binds.
+type rebinding struct {
+	// pending holds those still to be replaced, and owed those that an earlier attempt left half replaced.
+	pending, owed []registry.Bind
+	tried         map[bindKey]bool
+	replaced      []replacement
+	recorded      int   // how many of replaced the registry has been told of
+	bindErr       error // the first failure
+}
 
-	var failure error
-	var replaced []replacement
-	for _, bind := range binds {
-		tried[keyOf(bind)] = true
-		var old *os.File
-		err := a.reachable(ctx, bind)
-		if err == nil {
-			done := make(chan *os.File, 1)
-			err = a.call(ctx, func(ctx context.Context) error {
-				old, err := a.replace(ctx, bind, isOwed(bind))
-				done <- old
-				return err
-			})
-			if err == nil {
-				old = <-done
-			}
+func among(binds []registry.Bind, b registry.Bind) bool {
+	return slices.ContainsFunc(binds, func(other registry.Bind) bool { return keyOf(other) == keyOf(b) })
+}
+
+// expect takes on a decision's binds, and at first those that are owed.
+func (a *attempt) expect(d decision) {
+	a.held.hung = a.held.hung || len(d.living()) > 0
+	if a.tried == nil {
+		a.tried, a.owed = map[bindKey]bool{}, slices.Clone(a.journal.Swaps)
+		a.pending = slices.Clone(a.owed)
+	}
+	for _, bind := range d.rebind {
+		if !among(a.pending, bind) {
+			a.pending = append(a.pending, bind)
 		}
+	}
+}
+
+// rebind replaces some of the pending binds with copies of their target paths,
+// if those work. A pod that cannot be mended is reported, and is no failure.
+// It takes so little time that it goes on even for a kubelet that waits.
+func (a *attempt) rebind(ctx context.Context, which func(registry.Bind) bool) {
+	var due []registry.Bind
+	a.pending = slices.DeleteFunc(a.pending, func(b registry.Bind) bool {
+		target, found := a.volume.MountAt(b.Target)
+		if !which(b) || (found && !a.works(b.Target)) {
+			return false
+		}
+		if found && a.lease.Wanted(target) {
+			due = append(due, b)
+		}
+		return true
+	})
+	before := a.journal.Swaps
+	unfinished := slices.DeleteFunc(slices.Clone(before), func(b registry.Bind) bool { return !among(a.pending, b) && !a.tried[keyOf(b)] })
+	if a.journal.Swaps = slices.Concat(due, unfinished); len(due) == 0 {
+		return
+	}
+	if err := a.saveJournal(); err != nil {
+		a.journal.Swaps, a.bindErr = before, cmp.Or(a.bindErr, err)
+		return
+	}
+	for _, bind := range due {
+		a.tried[keyOf(bind)] = true
+		err := a.rebindOne(context.WithoutCancel(ctx), bind)
 		if errors.Is(err, errHalfSwapped) {
-			later = append(later, bind)
+			unfinished = append(unfinished, bind)
 		}
 		if refusal, refused := errors.AsType[*Skip](err); refused {
 			a.refused(a.volume, bind.Pod, refusal)
-		} else if err == nil {
-			a.rebound, replaced = append(a.rebound, keyOf(bind)), append(replaced, replacement{bind, old})
-		} else if !errors.Is(err, errBindGone) && failure == nil {
-			failure = fmt.Errorf("replacing %s in pod %s: %w", bind.Path, bind.Pod, err)
+		} else if err != nil && !errors.Is(err, errBindGone) {
+			a.bindErr = cmp.Or(a.bindErr, fmt.Errorf("replacing %s in pod %s: %w", bind.Path, bind.Pod, err))
 		}
 	}
-	if len(replaced) > 0 {
-		a.changed = true
-		a.lease.Record(leftBehind(replaced))
-	}
-	a.journal.Swaps = later
-	return errors.Join(failure, a.saveJournal())
+	a.journal.Swaps = unfinished
+	a.bindErr = cmp.Or(a.bindErr, a.saveJournal())
 }
 
-// reachable lets the probe go first through another volume, where a lookup may hang.
-func (a *attempt) reachable(ctx context.Context, bind registry.Bind) error {
-	if !bind.Enclosed || len(bind.Container.PIDs) == 0 {
-		return nil
+func (a *attempt) rebindOne(ctx context.Context, bind registry.Bind) error {
+	if err := a.reachable(ctx, bind); err != nil {
+		return err
 	}
-	result := a.lease.Probe(ctx, watcher.Target{PID: bind.Container.PIDs[0], Path: filepath.Dir(bind.Path)})
-	if result.Reason == "" || result.Reason == event.AccessDenied {
-		return nil
-	}
-	return fmt.Errorf("the volume above it is %s", result.Reason)
-}
-
-// replace swaps one bind. With resumed, it may be half swapped already.
-func (a *attempt) replace(ctx context.Context, bind registry.Bind, resumed bool) (old *os.File, err error) {
-	site, err := enter(bind)
-	if err != nil {
-		return nil, err
-	}
-	defer site.close()
-	s, err := a.assemble(ctx, bind)
-	if err != nil {
-		return nil, err
-	}
-	defer s.close()
-	extra := 0
-	if resumed {
-		extra = site.layers(bind.Path) - bind.Layers
-	}
-
-	err = site.within(func(ns mount.Namespace) (err error) {
-		if s.parent, err = mount.OpenBeneath(site.root, filepath.Dir(bind.Path)); err != nil {
-			return err
-		}
-		defer s.parent.Close()
-		if err := ctx.Err(); err != nil { // a lookup above outlasted the attempt
-			return err
-		}
-		if !resumed {
-			point, err := mount.Stat(ns.PathOf(s.parent) + "/" + s.name)
-			if err != nil || !point.Mounted || (point.Device != bind.Device && point.Device != 0) {
-				return errors.Join(errBindGone, err)
-			}
-		}
-		if extra > 0 { // the crash came with the new mount beneath the old
-			top, _ := mount.OpenBeneath(s.parent, s.name)
-			if s.held.keep(top); s.detach(ns) != nil {
-				return errBindGone
-			}
-		}
-		old, err = s.do(ns)
+	resumed, done := among(a.owed, bind), make(chan *os.File, 1)
+	err := a.call(ctx, func(ctx context.Context) error {
+		old, err := a.replace(ctx, bind, resumed)
+		done <- old
 		return err
 	})
-	if errors.Is(err, unix.ENOENT) && !site.alive() {
-		return nil, errBindGone
+	if err == nil {
+		a.replaced, a.changed = append(a.replaced, replacement{bind, <-done}), true
 	}
-	return old, err
+	return err
+}
+
+func (a *attempt) hasReplaced(bind registry.Bind) bool {
+	return slices.ContainsFunc(a.replaced, func(r replacement) bool { return keyOf(r.bind) == keyOf(bind) })
+}
+
+func (a *attempt) recordReplaced() {
+	if fresh := a.replaced[a.recorded:]; len(fresh) > 0 {
+		a.lease.Record(leftBehind(fresh))
+		a.recorded = len(a.replaced)
+	}
 }
 
 // replacement is a bind that was swapped, with the mount that it held.

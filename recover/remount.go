@@ -110,7 +110,8 @@ func (a *attempt) mountAll(ctx context.Context, mounts []registry.Mount) error {
 			continue
 		}
 		err := a.mountOne(ctx, m)
-		if err == nil {
+		if err == nil { // a pod's containers do not wait for the next pod's call
+			a.rebind(ctx, func(b registry.Bind) bool { return b.Target == m.Path })
 			continue
 		}
 		// After a timeout the others would each take as long.

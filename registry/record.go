@@ -135,6 +135,9 @@ func (vol *volume) onFUSE(concerns func(device uint64) bool) bool {
 	return false
 }
 
+// unseen reports whether the path is known to be mounted, and has not yet been read from the table.
+func (r *record) unseen() bool { return r.expected && r.entry.Type == "" && !r.verdict.known }
+
 // genuine returns the last mount at the path that was the volume.
 func (r *record) genuine() mount.Entry {
 	if r.standIn {

@@ -47,9 +47,9 @@ type Volumes struct {
 	seesNode    bool
 	subscribers []func(Volume)
 
-	tick, tableChanged, containersChanged pace.Signal
-	started                               chan struct{}
-	checks                                sync.WaitGroup
+	tick, urgent, tableChanged, containersChanged pace.Signal
+	started                                       chan struct{}
+	checks                                        sync.WaitGroup
 
 	scanning   sync.Mutex // guards the next three
 	scanned    time.Time
@@ -72,7 +72,7 @@ type Volumes struct {
 func NewVolumes(opts VolumeOptions) (*Volumes, error) {
 	v := &Volumes{
 		prober: watcher.NewProber(opts.Probe, opts.ProbeTimeout), seesNode: proc.SeesNode(),
-		tick: pace.NewSignal(), tableChanged: pace.NewSignal(), containersChanged: pace.NewSignal(),
+		tick: pace.NewSignal(), urgent: pace.NewSignal(), tableChanged: pace.NewSignal(), containersChanged: pace.NewSignal(),
 		started: make(chan struct{}),
 		volumes: map[VolumeID]*volume{}, records: map[string]*record{}, byPod: map[string][]*record{},
 	}
@@ -125,7 +125,12 @@ func (v *Volumes) look(hint watcher.Hint) {
 	case watcher.ContainersChanged:
 		v.containersChanged.Send()
 	case watcher.FUSEClosed:
-		v.pollEach(func(vol *volume) bool { return vol.onFUSE(hint.Concerns) })
+		v.pollEach(func(vol *volume) bool {
+			if slices.ContainsFunc(vol.records, (*record).unseen) { // it may be this one's, and a paced scan is too late
+				v.urgent.Send()
+			}
+			return vol.onFUSE(hint.Concerns)
+		})
 	default:
 		v.tick.Send()
 	}
@@ -159,6 +164,9 @@ func (v *Volumes) followTicks(ctx context.Context) {
 		select {
 		case <-ctx.Done():
 			return
+		case <-v.urgent:
+			_ = v.scan()
+			continue
 		case <-v.tick:
 		}
 		v.pods.Doubt()

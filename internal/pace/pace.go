@@ -11,7 +11,7 @@ const (
 	// on average. It holds the work to 2% of a core however many hints come.
 	rest = 50
 	// credit is how much idleness can be saved up for a burst.
-	credit = time.Second
+	credit = 3 * time.Second
 	// longestWait keeps one run that was starved of CPU from delaying the next for long.
 	longestWait = 3 * time.Second
 )

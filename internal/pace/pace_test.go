@@ -27,7 +27,7 @@ func TestStormOfSignalsGetsAFixedShareAndTheLastIsNotLost(t *testing.T) {
 		time.Sleep(longestWait)
 		synctest.Wait()
 		assert.Equal(t, began, runs[0])
-		assert.InDelta(t, int(storm/cost/rest), len(runs), 3)
+		assert.InDelta(t, int((storm+credit)/cost/rest), len(runs), 3)
 		assert.False(t, runs[len(runs)-1].Before(last))
 	})
 }

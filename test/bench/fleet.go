@@ -1,6 +1,7 @@
 package main
 
 import (
+	"maps"
 	"math/rand/v2"
 	"slices"
 	"time"
@@ -10,18 +11,19 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
+// quiet is the pause after each repair.
+const quiet = 250 * time.Millisecond
+
 // size is how full a node is.
 type size struct{ filesystems, podMounts, containers int }
 
 // fleet is a node full of pods, behind a monitor that heals them.
 type fleet struct {
 	*node.Node
-	t       node.T
-	driver  *node.Driver
-	monitor *node.Monitor
-	flags   []string
-	// quiet is how long the monitor takes to catch up with a change, on a node of this size.
-	quiet time.Duration
+	t            node.T
+	driver       *node.Driver
+	monitor      *node.Monitor
+	flags, extra []string
 	// apps holds a container for each volume that has one.
 	apps []workload
 }
@@ -32,7 +34,7 @@ type workload struct {
 }
 
 func newFleet(t node.T, s size) *fleet {
-	f := &fleet{Node: node.New(t), t: t, quiet: 100*time.Millisecond + time.Duration(s.podMounts)*200*time.Microsecond}
+	f := &fleet{Node: node.New(t), t: t}
 	f.driver = f.StartDriver(driver.Config{})
 	f.flags = append(f.driver.UseProxy(), "--heal=*")
 	f.monitor = f.StartMonitor(f.flags...)
@@ -59,49 +61,76 @@ func (f *fleet) newVolume() *node.Volume {
 
 func (f *fleet) restart(flags ...string) {
 	f.monitor.Stop()
-	f.monitor = f.StartMonitor(slices.Concat(f.flags, flags)...)
+	f.extra = flags
+	f.start()
+}
+
+func (f *fleet) start() {
+	f.monitor = f.StartMonitor(slices.Concat(f.flags, f.extra)...)
+	time.Sleep(time.Second) // for its first look at everything
 }
 
 // repairs holds the times of a series of kills.
 type repairs struct {
 	noticed, readAgain, verified samples
-	// mounted is the driver's own first stage and publish of the same volumes.
-	mounted samples
 	// cpu is the monitor's, from each kill until it is quiet again.
 	cpu samples
 }
 
-// kill gives each kill a new volume, pod and container, so that none counts as
-// flapping. It waits for up to jitter first, to fall anywhere in a poll interval.
-func (f *fleet) kill(count int, jitter time.Duration) (r repairs) {
-	volumes := map[string]samples{} // the times of their calls, as the driver took them
-	for range count {
-		v := f.newVolume()
-		pod := f.NewPod(v)
-		c := pod.Start(node.Mount{Volume: v, Path: "/data"})
-		daemon := v.Daemons()[0]
-		time.Sleep(f.quiet + rand.N(jitter+1))
+// killsEach is how often one monitor may repair a volume before that counts as flapping.
+const killsEach = 5
+
+// kill kills daemons of the given workloads in turn. It waits for up to jitter
+// before each, to fall anywhere in a poll interval.
+func (f *fleet) kill(apps []workload, count int, jitter time.Duration) (r repairs) {
+	for i := range count {
+		if i > 0 && i%(killsEach*len(apps)) == 0 {
+			f.restart(f.extra...)
+		}
+		w := apps[i%len(apps)]
+		daemon := w.volume.Daemons()[0]
+		time.Sleep(rand.N(jitter + 1))
 		before := costOf(f.monitor).cpu
+		time.Sleep(10 * time.Millisecond)
 		killed := time.Now()
 		must(f.t, daemon.Kill())
-		readAgain, err := c.AwaitRead("/data/file", node.Patience)
+		readAgain, err := w.container.AwaitRead("/data/file", node.Patience)
 		must(f.t, err)
-		_, noticed := node.AwaitAt[event.VolumeUnhealthy](f.monitor, v.Match)
-		_, verified := node.AwaitAt[event.VolumeRecovered](f.monitor, v.Match)
+		_, noticed := node.AwaitAt[event.VolumeUnhealthy](f.monitor, w.volume.Match)
+		_, verified := node.AwaitAt[event.VolumeRecovered](f.monitor, w.volume.Match)
 		r.noticed, r.readAgain = append(r.noticed, noticed.Sub(killed)), append(r.readAgain, readAgain.Sub(killed))
 		r.verified = append(r.verified, verified.Sub(killed))
-		time.Sleep(f.quiet)
+		time.Sleep(quiet)
 		r.cpu = append(r.cpu, costOf(f.monitor).cpu-before)
-		pod.Delete()
-		volumes[v.Handle] = nil
-	}
-	for _, call := range f.driver.Calls(driver.Stage, driver.Publish) {
-		if took, ours := volumes[call.VolumeID]; ours {
-			volumes[call.VolumeID] = append(took, call.Took)
-		}
-	}
-	for _, took := range volumes {
-		r.mounted = append(r.mounted, took[0]+took[1])
 	}
 	return r
+}
+
+// firstMounts returns what the driver takes, by its own clock, to stage and
+// publish a new volume on this node while no monitor runs.
+func (f *fleet) firstMounts(count int) (floor samples) {
+	f.withoutMonitor(func() {
+		took := map[string]time.Duration{}
+		for range count {
+			time.Sleep(20 * time.Millisecond)
+			v := f.newVolume()
+			f.NewPod(v).Delete()
+			took[v.Handle] = 0
+		}
+		for _, call := range f.driver.Calls(driver.Stage, driver.Publish) {
+			if _, ours := took[call.VolumeID]; ours {
+				took[call.VolumeID] += call.Took
+			}
+		}
+		floor = slices.Collect(maps.Values(took))
+	})
+	return floor
+}
+
+func (f *fleet) withoutMonitor(do func()) {
+	f.monitor.Stop()
+	f.driver.BypassProxy()
+	do()
+	f.driver.UseProxy()
+	f.start()
 }

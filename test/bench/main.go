@@ -21,6 +21,13 @@ var pollOnly = []string{"--poll-only", "--poll-interval=5s"}
 // pollSamples is how many faults a polling monitor is given, each at a random moment of its interval.
 const pollSamples = 8
 
+// The nodes that are measured.
+var (
+	small  = size{2, 20, 3}
+	medium = size{20, 200, 25}
+	full   = size{200, 2000, 250}
+)
+
 func main() {
 	if len(os.Args) == 2 && os.Args[1] == providerArgument {
 		serveProvider()
@@ -44,9 +51,12 @@ func main() {
 		}{
 			{"relay", measureRelay},
 			{"proxy", measureProxy},
-			{"node-20", func(t node.T) { measureNode(t, size{2, 20, 3}) }},
-			{"node-200", func(t node.T) { measureNode(t, size{20, 200, 25}) }},
-			{"node-2000", func(t node.T) { measureNode(t, size{200, 2000, 250}) }},
+			{"repair-20", func(t node.T) { measureRepair(t, small) }},
+			{"repair-200", func(t node.T) { measureRepair(t, medium) }},
+			{"repair-2000", func(t node.T) { measureRepair(t, full) }},
+			{"idle-20", func(t node.T) { measureIdle(t, small) }},
+			{"idle-200", func(t node.T) { measureIdle(t, medium) }},
+			{"idle-2000", func(t node.T) { measureIdle(t, full) }},
 			{"restart", measureDriverRestart},
 			{"churn", measureChurn},
 			{"hung", measureHung},

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -18,32 +19,41 @@ import (
 // idleTime is the longest that the monitor leaves a container's table unread, so it spans all its idle work.
 const idleTime = 2 * time.Minute
 
-func measureNode(t node.T, s size) {
+func measureRepair(t node.T, s size) {
 	f := newFleet(t, s)
 	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
-	time.Sleep(20 * time.Second) // until the last container is no longer new
-	idle := load(f.monitor, func() { time.Sleep(idleTime) })
-	used := costOf(f.monitor)
-	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, verdict(idle <= 0.5))
-	row("  memory, with the probe process", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, verdict(used.rss <= 64))
-
+	time.Sleep(2 * time.Second)
 	most := 2.0
-	if s.podMounts >= 2000 {
+	if s == full {
 		most = 3
 	}
-	ours := f.kill(100, 0)
-	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", ours.mounted, most)
+	ours := f.kill(f.apps, 100, 0)
+	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", f.firstMounts(100), most)
 	row("daemon killed -> VolumeRecovered", "%v", ours.verified)
 	row("the monitor's CPU for one repair", "%v", ours.cpu)
 	row("daemon killed -> VolumeUnhealthy", "%v", ours.noticed)
 
 	f.restart(pollOnly...)
-	polled := f.kill(pollSamples, 5*time.Second)
+	polled := f.kill(f.apps, pollSamples, 5*time.Second)
 	sooner := polled.noticed.median().Seconds() / ours.noticed.median().Seconds()
 	row("  with --poll-only at 5 s", "%v", polled.noticed)
 	row("  ratio", "%.0fx sooner, target >= 500x: %s", sooner, verdict(sooner >= 500))
 	row("--poll-only: the container reads again", "%v", polled.readAgain)
-	row("--poll-only: idle", "%.2f%% of a core", load(f.monitor, func() { time.Sleep(10 * time.Second) }))
+}
+
+func measureIdle(t node.T, s size) {
+	f := newFleet(t, s)
+	// A second monitor, so that both are measured at once.
+	polling := f.StartMonitor(slices.Concat(pollOnly, []string{"--state-dir=" + f.HostPath()})...)
+	time.Sleep(20 * time.Second) // until nothing on the node is new
+	var baseline float64
+	idle := load(f.monitor, func() { baseline = load(polling, func() { time.Sleep(idleTime) }) })
+	polling.Stop()
+	used := costOf(f.monitor)
+	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
+	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, verdict(idle <= 0.5))
+	row("  with --poll-only at 5 s", "%.2f%% of a core", baseline)
+	row("memory, with the probe process", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, verdict(used.rss <= 64))
 }
 
 func measureDriverRestart(t node.T) {
@@ -51,7 +61,6 @@ func measureDriverRestart(t node.T) {
 	f := newFleet(t, size{volumes, volumes, volumes})
 	restart := func(flags ...string) time.Duration {
 		f.restart(flags...) // which forgets the earlier repairs, lest these count as flapping
-		time.Sleep(time.Second)
 		f.driver.Kill()
 		time.Sleep(time.Second)
 		f.driver.Restart()
@@ -60,30 +69,27 @@ func measureDriverRestart(t node.T) {
 		})
 	}
 	// afresh mounts as many other volumes straight through the driver, as many at a time as the monitor does.
-	afresh := func() time.Duration {
-		f.monitor.Stop()
-		f.driver.BypassProxy()
-		defer func() { f.driver.UseProxy(); f.monitor = f.StartMonitor(f.flags...) }()
+	var ours, floor samples
+	afresh := func() {
 		var mounting errgroup.Group
 		mounting.SetLimit(repair.DefaultParallel)
 		pods := map[*node.Pod]*node.Volume{}
 		for range volumes {
 			pods[f.NewPod()] = f.newVolume()
 		}
-		took := timed(func() {
+		floor = append(floor, timed(func() {
 			for pod, v := range pods {
 				mounting.Go(func() error { return pod.TryPublish(v, node.Claim{}) })
 			}
 			must(t, mounting.Wait())
-		})
+		}))
 		for pod := range pods {
 			pod.Delete()
 		}
-		return took
 	}
-	var ours, floor samples
 	for range 7 {
-		ours, floor = append(ours, restart()), append(floor, afresh())
+		ours = append(ours, restart())
+		f.withoutMonitor(afresh)
 	}
 	for _, w := range f.apps {
 		_, err := w.container.Read("/data/file")
@@ -94,7 +100,7 @@ func measureDriverRestart(t node.T) {
 }
 
 func measureChurn(t node.T) {
-	f := newFleet(t, size{20, 200, 25})
+	f := newFleet(t, medium)
 	source := f.HostPath()
 	for i := range 10_000 - len(f.Mounts()) {
 		dir := fmt.Sprintf("%s/pods/other-%05d/volumes/kubernetes.io~projected/kube-api-access", f.KubeletDir, i)
@@ -123,10 +129,11 @@ func measureChurn(t node.T) {
 }
 
 func measureHung(t node.T) {
-	f := newFleet(t, size{100, 100, 100})
+	f := newFleet(t, size{120, 120, 120})
+	hung, others := f.apps[:100], f.apps[100:]
 	f.restart("--poll-interval=1s")
-	before := f.kill(40, 0)
-	for _, w := range f.apps {
+	before := f.kill(others, 40, 0)
+	for _, w := range hung {
 		w.volume.SetFaults(filesystem.Faults{Hang: true})
 	}
 	report := func(when string) {
@@ -134,18 +141,18 @@ func measureHung(t node.T) {
 		row(when, "%d threads, %.1f MiB RSS", used.threads, used.rss)
 	}
 	report("before, polling each second")
-	node.AwaitCount[event.VolumeUnhealthy](f.monitor, 40+len(f.apps))
+	node.AwaitCount[event.VolumeUnhealthy](f.monitor, 40+len(hung))
 	report("100 volumes reported hung")
 	for _, when := range []string{"20 polls later", "40 polls later"} {
 		time.Sleep(20 * time.Second)
 		report(when)
 	}
-	after := f.kill(40, 0)
+	after := f.kill(others, 40, 0)
 	row("another's daemon killed -> VolumeUnhealthy", "%v", after.noticed)
 	row("  before the hang", "%v", before.noticed)
 	row("another's daemon killed -> reads again", "%v", after.readAgain)
 	row("  before the hang", "%v", before.readAgain)
-	for _, w := range f.apps {
+	for _, w := range hung {
 		w.volume.SetFaults(filesystem.Faults{})
 	}
 }
