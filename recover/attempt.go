@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/registry"
-	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // finishGrace is how long an attempt may go on after its context ends, before it is undone.
@@ -34,6 +33,8 @@ type attempt struct {
 	held    held
 	// remounted holds the paths that this attempt has mounted and verified.
 	remounted []string
+	// answered is the last of their filesystems to have answered a probe.
+	answered uint64
 	rebinding
 
 	// volume is the latest view. changed is true if anything was mended.
@@ -157,75 +158,6 @@ func (a *attempt) look(ctx context.Context, how func(context.Context) (registry.
 func (a *attempt) works(path string) bool {
 	m, found := a.volume.MountAt(path)
 	return slices.Contains(a.remounted, path) || (found && !m.Faulty() && m.Layers > 0)
-}
-
-// prepare gets the Mounter, and returns those of the mounts that it can make.
-func (a *attempt) prepare(ctx context.Context, mounts []registry.Mount) ([]registry.Mount, error) {
-	if a.healer.opts.Mounter == nil {
-		return nil, skipf(event.NoRequest, "neither the proxy nor the API server is there to supply the volume's requests")
-	}
-	ctx, cancel := context.WithTimeout(ctx, a.healer.opts.CallTimeout)
-	defer cancel()
-	var err error
-	a.mounter, err = a.healer.opts.Mounter(ctx, a.volume)
-	switch {
-	case errors.Is(err, registry.ErrNoRequest):
-		return nil, skipf(event.NoRequest, "%v", err)
-	case errors.Is(err, registry.ErrStateUnusable):
-		return nil, skipf(event.StateUnusable, "%v", err)
-	case errors.Is(err, registry.ErrNeedsTokens), a.mounter.SelfMending && a.healer.opts.Policy().modeFor(a.id.Driver) == "":
-		a.outage.selfMending = true
-		return nil, skipf(event.LeftToDriver, "%v", cmp.Or(err, errors.New("kubelet republishes this driver's volumes, so it mends the host itself")))
-	case err != nil:
-		return nil, err
-	}
-
-	var known []registry.Mount
-	var skip *Skip
-	for _, m := range mounts {
-		if a.mounter.Knows == nil || a.mounter.Knows(m) {
-			known = append(known, m)
-			continue
-		}
-		if skip = skipf(event.NoRequest, "the request that mounted %s is not known", m.Path); m.Kind == registry.Staging {
-			return nil, skip
-		}
-	}
-	if skip != nil {
-		if len(known) == 0 {
-			return nil, skip
-		}
-		a.skipped(a.volume, skip, true)
-	}
-	if a.mounter.Ready != nil {
-		if err := a.mounter.Ready(ctx); err != nil {
-			return nil, fmt.Errorf("reaching driver %s: %w", a.id.Driver, err)
-		}
-	}
-	return known, nil
-}
-
-// living returns the devices that the decision replaces although they may yet write.
-func (d decision) living() (devices []uint64) {
-	for _, m := range d.remount {
-		if mayHoldWrites(m) {
-			devices = append(devices, m.Device)
-		}
-	}
-	for _, bind := range d.rebind {
-		if !bind.Dead {
-			devices = append(devices, bind.Device)
-		}
-	}
-	slices.Sort(devices)
-	return slices.Compact(devices)
-}
-
-func (a *attempt) checkPendingWrites(ctx context.Context, d decision) error {
-	if devices := d.living(); len(devices) > 0 && !a.rule.AllowPendingWrites {
-		return checkNoWriters(ctx, devices)
-	}
-	return nil
 }
 
 // lateRounds bounds how often binds are mended that appeared during the attempt.

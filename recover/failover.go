@@ -2,23 +2,17 @@ package recover
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/proc"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-const (
-	dialTimeout = 2 * time.Second
-	// searchTimeout bounds the search for writers, which a stuck process can hold up.
-	searchTimeout = 10 * time.Second
-)
+const dialTimeout = 2 * time.Second
 
 // server is one of the places that a volume can be mounted from. The zero value is the original.
 type server struct {
@@ -130,32 +124,4 @@ func answers(ctx context.Context, address string) error {
 func isLoopback(address string) bool {
 	host, _, _ := net.SplitHostPort(address)
 	return host == "localhost" || net.ParseIP(host).IsLoopback()
-}
-
-// checkNoWriters keeps rule 9. What is pending on the old mount lands when its
-// server returns, on top of whatever has been written through the new one.
-func checkNoWriters(ctx context.Context, devices []uint64) error {
-	const advice = "unwritten data could later overwrite newer data; allowPendingWrites accepts that risk"
-	if !proc.SeesNode() {
-		return skipf(event.PendingWrites, "writers cannot be seen without hostPID, and %s", advice)
-	}
-	found := make(chan error, 1)
-	go func() {
-		writer, err := proc.FindWriter(devices)
-		if writer != "" {
-			err = errors.New(writer)
-		}
-		found <- err
-	}()
-	select {
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	case <-time.After(searchTimeout):
-		return skipf(event.PendingWrites, "a process is too stuck to be examined, and %s", advice)
-	case err := <-found:
-		if err != nil {
-			return skipf(event.PendingWrites, "%v, and %s", err, advice)
-		}
-		return nil
-	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -197,9 +198,15 @@ func (a *attempt) verify(ctx context.Context, m registry.Mount) error {
 	if !point.Mounted {
 		return errFalseOK
 	}
+	if point.Device == a.answered && point.Device != 0 && !strings.HasPrefix(m.Type, "nfs") {
+		return nil // a bind of the filesystem that has just answered
+	}
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
 	result := a.lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path, Device: point.Device})
 	if result.Err == nil || result.Reason == event.AccessDenied || result.Reason == "" {
+		if result.Err == nil {
+			a.answered = point.Device
+		}
 		if point.Device != m.Device { // the number has been free, so nothing holds its old filesystem
 			a.journal.Superseded = slices.DeleteFunc(slices.Clone(a.journal.Superseded), func(d uint64) bool { return d == point.Device })
 		}

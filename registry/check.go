@@ -59,13 +59,18 @@ func (v *Volumes) notify(current Volume) {
 	}
 }
 
-func (v *Volumes) looksAt(vol *volume) []*look {
+func (v *Volumes) copyRecords(vol *volume) []*look {
 	v.mu.Lock()
+	defer v.mu.Unlock()
 	looks := make([]*look, len(vol.records))
 	for i, r := range vol.records {
 		looks[i] = &look{live: r, record: *r}
 	}
-	v.mu.Unlock()
+	return looks
+}
+
+func (v *Volumes) looksAt(vol *volume) []*look {
+	looks := v.copyRecords(vol)
 	for _, l := range looks {
 		if l.pod != "" {
 			l.state, l.processes = v.podState(l.pod), v.pods.Get(l.pod)

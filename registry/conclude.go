@@ -68,7 +68,7 @@ func (v *Volumes) conclude(vol *volume, looks []*look, measured measurement) (Vo
 		delete(v.volumes, vol.id)
 		now.Gone = true
 	}
-	vol.last = now
+	vol.last, vol.checked = now, time.Now()
 	vol.noteQuiet(looks)
 	return now, events
 }

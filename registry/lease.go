@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -71,18 +72,29 @@ func (l *Lease) letGo() {
 	l.volumes.wake(l.volume)
 }
 
-// Check probes the volume as the inventory knows it, at a cost that does not grow with the node.
+// justNow is how old a check may be, to stand for one made under the lease.
+const justNow = 5 * time.Millisecond
+
+// Check probes the volume as the inventory knows it, unless that has only just been done.
 func (l *Lease) Check(ctx context.Context) (Volume, error) {
+	l.volumes.mu.Lock()
+	last, fresh := l.volume.last, l.volume.wanted == nil && time.Since(l.volume.checked) < justNow
+	l.volumes.mu.Unlock()
+	if fresh {
+		return last, context.Cause(ctx)
+	}
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
 
-// Verify is Check after a fresh reading of the mount table and of the processes.
+// Verify probes the volume after a fresh reading of its mounts, and of the processes.
 func (l *Lease) Verify(ctx context.Context) (Volume, error) {
 	l.volumes.findContainers()
-	if err := l.volumes.scan(); err != nil {
-		return Volume{}, err
+	if !l.volumes.lookUp(l.volume) {
+		if err := l.volumes.scan(); err != nil {
+			return Volume{}, err
+		}
 	}
-	return l.Check(ctx)
+	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
 
 // Probe asks one mount, with the inventory's probe and timeout.

@@ -14,6 +14,7 @@ type volume struct {
 	id      VolumeID
 	records []*record // the staging path first, then by path
 	last    Volume
+	checked time.Time
 	outage  *outage
 	// suspected is when a fault was first seen that may yet be a pod's teardown.
 	suspected time.Time

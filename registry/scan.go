@@ -51,6 +51,33 @@ func (v *Volumes) scan() error {
 	return nil
 }
 
+// lookUp reads one volume's lines of the table, and reports false if that cannot be done.
+func (v *Volumes) lookUp(vol *volume) bool {
+	v.scanning.Lock() // a scan under way would put older lines back
+	defer v.scanning.Unlock()
+	looks := v.copyRecords(vol)
+	for _, l := range looks {
+		var ok bool
+		if l.entry, ok = mount.Lookup(l.path); !ok {
+			return false
+		}
+		l.subPaths = slices.Clone(l.subPaths)
+		for i, bind := range l.subPaths {
+			if l.subPaths[i], ok = mount.Lookup(bind.Path); !ok {
+				return false
+			}
+		}
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	for _, l := range looks {
+		if v.records[l.resolved] == l.live {
+			vol.changed = l.live.update(&l.entry, l.subPaths) || vol.changed
+		}
+	}
+	return true
+}
+
 func (v *Volumes) rescanAtTick() {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -60,6 +60,30 @@ func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
 	assert.Equal(t, "label", label)
 }
 
+func TestLookupAgreesWithTheTable(t *testing.T) {
+	sandbox.NeedKernel(t, 6, 13)
+	sandbox.NeedFUSE(t)
+	dir := mounted(t)
+	for _, name := range []string{"a dir", "bound", "piled"} {
+		require.NoError(t, os.Mkdir(dir+"/"+name, 0o755))
+	}
+	require.NoError(t, unix.Mount(dir+"/a dir", dir+"/bound", "", unix.MS_BIND, ""))
+	require.NoError(t, unix.Mount("", dir+"/bound", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NOATIME, ""))
+	require.NoError(t, unix.Mount("", dir+"/bound", "", unix.MS_SLAVE, ""))
+	require.NoError(t, unix.Mount("under", dir+"/piled", "tmpfs", unix.MS_RDONLY, "size=4k"))
+	require.NoError(t, Cover(dir+"/piled", "dead FUSE"))
+	table, err := ReadTable(OwnTable)
+	require.NoError(t, err)
+	for _, name := range []string{"", "/bound", "/piled"} {
+		got, ok := Lookup(dir + name)
+		require.True(t, ok, name)
+		pile := table.Pile(dir + name)
+		assert.Equal(t, Stack{Entry: pile[0], Layers: len(pile)}, got)
+	}
+	_, ok := Lookup(dir + "/a dir")
+	assert.False(t, ok)
+}
+
 func TestCloneBeneathNeverLeavesTheVolume(t *testing.T) {
 	dir := mounted(t)
 	require.NoError(t, os.Symlink("/", dir+"/out"))

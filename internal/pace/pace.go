@@ -12,6 +12,8 @@ const (
 	rest = 50
 	// credit is how much idleness can be saved up for a burst.
 	credit = 3 * time.Second
+	// longestBurst is about what a repair takes.
+	longestBurst = 30 * time.Millisecond
 	// longestWait keeps one run that was starved of CPU from delaying the next for long.
 	longestWait = 3 * time.Second
 )
@@ -38,9 +40,9 @@ func (s Signal) Clear() {
 	}
 }
 
-// Run calls work after each signal until ctx ends. Before a run it waits twice
-// as long as the last one took, so that a burst is seen whole and whoever caused
-// it is not slowed, and longer if runs have been taking more than their share.
+// Run calls work after each signal until ctx ends. Before a run it waits a
+// little, the more the longer the last one took, so that a burst is seen whole and
+// whoever caused it is not slowed. It waits on if runs have had more than their share.
 func Run(ctx context.Context, wanted Signal, work func()) {
 	var cost time.Duration
 	var paidUntil time.Time
@@ -50,7 +52,7 @@ func Run(ctx context.Context, wanted Signal, work func()) {
 			return
 		case <-wanted:
 		}
-		if !Sleep(ctx, min(max(2*cost, time.Until(paidUntil)), longestWait)) {
+		if !Sleep(ctx, min(max(min(20*cost, longestBurst), time.Until(paidUntil)), longestWait)) {
 			return
 		}
 		wanted.Clear()
