@@ -119,7 +119,8 @@ func (d *daemon) reportToCluster() error {
 	if features.Eviction {
 		evictor := kube.NewEvictor(f.pods, kube.EvictorOptions{
 			Interval: f.evictInterval, Retry: evictionRetry, StateDir: f.stateDir,
-			Heals: f.heals, Policy: d.policy, Volume: d.volumes.Get, Progress: d.healer.Progress, Events: d.emit,
+			Heals: f.heals, Policy: d.policy, Volume: d.volumes.Get, Progress: d.healer.Progress,
+			CheckWriters: d.healer.CheckWriters, Events: d.emit,
 		})
 		d.sinks = append(d.sinks, evictor.Observe)
 		d.acting = append(d.acting, monitor.Loop(evictor.Run, nil))

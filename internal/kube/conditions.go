@@ -49,11 +49,11 @@ func NewConditions(pods *Pods, kubeletDir string, events event.Sink) *Conditions
 
 // Notice is for registry.Volumes.Subscribe.
 func (c *Conditions) Notice(volume registry.Volume) {
-	now, affected := map[podVolume]finding{}, volume.AffectedPods()
+	now := map[podVolume]finding{}
 	for _, m := range volume.Mounts {
 		switch key := (podVolume{m.Pod.UID, m.Name}); {
 		case m.Kind != registry.Target:
-		case volume.Condition == registry.Unhealthy && slices.Contains(affected, m.Pod.UID):
+		case volume.Condition == registry.Unhealthy && volume.HealthAt(m.Path).Faulty():
 			now[key] = finding{fault: volume.Reason}
 		default:
 			now[key] = finding{doubtful: m.Faulty()}

@@ -47,3 +47,9 @@ func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 		assert.Equal(t, c.want, c.now.judge(&pod{condition: c.had}, func() []string { return []string{"a", "b"} }).status, name)
 	}
 }
+
+func TestFaultOfTheStagingPathAloneLeavesPodsReady(t *testing.T) {
+	conditions := NewConditions(newServer(t).newPods(), t.TempDir(), nil)
+	conditions.Notice(faultyAtStaging("web"))
+	assert.Equal(t, map[string]finding{"pv": {}}, conditions.standingOf("web").findings)
+}

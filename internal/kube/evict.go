@@ -34,6 +34,15 @@ func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
 	case time.Since(ev.last) < ev.opts.Interval:
 		return false
 	}
+	if err := ev.checkWriters(ctx, e); err != nil {
+		if ctx.Err() == nil {
+			ev.explain(e, p, err.Error())
+		}
+		return false
+	}
+	if !ev.wanted(e, p) { // the search for writers takes time
+		return false
+	}
 	err := ev.pods.client.create(ctx, evictPod(p.namespace), p.name, &policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
 		ObjectMeta:    metav1.ObjectMeta{Namespace: p.namespace, Name: p.name},
@@ -48,6 +57,8 @@ func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
 		return true
 	case !refused(err) && !apierrors.IsTooManyRequests(err):
 		ev.stamp() // it may have gone through
+		// A pod under two budgets always gets status 500, and would take every interval.
+		ev.postpone(e.uid)
 	}
 	if ctx.Err() == nil {
 		ev.explain(e, p, err.Error())
@@ -61,12 +72,35 @@ func (ev *Evictor) wanted(e *eviction, p *pod) bool {
 	if policy.Paused || (len(policy.Namespaces) > 0 && !slices.Contains(policy.Namespaces, p.namespace)) {
 		return false
 	}
-	id := registry.VolumeID{Driver: e.subject.Driver, Handle: e.subject.Handle}
-	if cause := ev.opts.Progress(id).Cause; cause == event.PendingWrites || cause == event.NamespaceExcluded {
+	switch ev.opts.Progress(e.volumeID()).Cause {
+	case event.PendingWrites, event.NamespaceExcluded, event.NotRepairable, event.OtherHealer, event.BlockBacked, event.HangGrace:
 		return false
 	}
-	volume, _ := ev.opts.Volume(id)
-	return e.stranded || (volume.Outage == e.subject.Outage && slices.Contains(volume.AffectedPods(), e.uid))
+	volume, _ := ev.opts.Volume(e.volumeID())
+	return e.stranded || (volume.Outage == e.subject.Outage && podMeets(volume, e.uid, broken))
+}
+
+// checkWriters keeps a pod whose old writes could land on top of its successor's.
+// The stall's cause does not tell: a repair looks for writers only once nothing else is in its way.
+func (ev *Evictor) checkWriters(ctx context.Context, e *eviction) error {
+	if volume, _ := ev.opts.Volume(e.volumeID()); podMeets(volume, e.uid, mayYetWrite) {
+		return ev.opts.CheckWriters(ctx, volume)
+	}
+	return nil
+}
+
+// podMeets looks at the pod's own mounts. AffectedPods would count it for a fault of the staging path.
+func podMeets(volume registry.Volume, uid string, fault func(registry.Health) bool) bool {
+	return slices.ContainsFunc(volume.Mounts, func(m registry.Mount) bool { return m.Pod.UID == uid && fault(volume.HealthAt(m.Path)) })
+}
+
+// broken leaves out the faults of a mount that is alive, which Progress names only after the healer's next look.
+func broken(h registry.Health) bool {
+	return h.Faulty() && h.Reason != event.Slow && h.Reason != event.ReadOnly && h.Reason != event.AccessDenied
+}
+
+func mayYetWrite(h registry.Health) bool {
+	return h.Reason == event.Unresponsive || h.Reason == event.Unreachable || h.Reason == event.IOError || !h.HungSince.IsZero()
 }
 
 func (ev *Evictor) explain(e *eviction, p *pod, why string) {

@@ -29,7 +29,9 @@ type EvictorOptions struct {
 	// Volume and Progress say how a volume stands now.
 	Volume   func(registry.VolumeID) (registry.Volume, bool)
 	Progress func(registry.VolumeID) repair.Progress
-	Events   event.Sink
+	// CheckWriters fails if the volume may hold unwritten data. It can take seconds.
+	CheckWriters func(context.Context, registry.Volume) error
+	Events       event.Sink
 }
 
 // Evictor is the last resort. It uses the Eviction API alone, so disruption budgets and grace periods hold.
@@ -52,6 +54,10 @@ type eviction struct {
 	stranded bool
 	// explained is true once a refusal has been logged. Run owns it.
 	explained bool
+}
+
+func (e *eviction) volumeID() registry.VolumeID {
+	return registry.VolumeID{Driver: e.subject.Driver, Handle: e.subject.Handle}
 }
 
 // NewEvictor returns an Evictor with nothing to do.
@@ -93,6 +99,15 @@ func (ev *Evictor) add(subject event.Volume, cause event.Cause, stranded bool) {
 		}
 	}
 	ev.wake.Send()
+}
+
+// postpone puts all that is queued for a pod behind the other pods.
+func (ev *Evictor) postpone(uid string) {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	same := func(e *eviction) bool { return e.uid == uid }
+	own := slices.DeleteFunc(slices.Clone(ev.pending), func(e *eviction) bool { return !same(e) })
+	ev.pending = append(slices.DeleteFunc(ev.pending, same), own...)
 }
 
 func (ev *Evictor) drop(unwanted func(*eviction) bool) {

@@ -1,6 +1,8 @@
 package kube
 
 import (
+	"context"
+	"errors"
 	"net/http"
 	"testing"
 	"time"
@@ -21,6 +23,7 @@ type evictorBed struct {
 	progress repair.Progress
 	volume   registry.Volume
 	subject  event.Volume
+	writers  error
 }
 
 func newEvictorBed(t *testing.T, pods ...corev1.Pod) *evictorBed {
@@ -33,8 +36,9 @@ func newEvictorBed(t *testing.T, pods ...corev1.Pod) *evictorBed {
 	b.Evictor = NewEvictor(b.follow(t, b.newPods()), EvictorOptions{
 		Interval: time.Hour, StateDir: t.TempDir(), Events: b.emit,
 		Heals: func(driver string) bool { return driver == "driver" }, Policy: func() repair.Policy { return b.policy },
-		Volume:   func(registry.VolumeID) (registry.Volume, bool) { return b.volume, true },
-		Progress: func(registry.VolumeID) repair.Progress { return b.progress },
+		Volume:       func(registry.VolumeID) (registry.Volume, bool) { return b.volume, true },
+		Progress:     func(registry.VolumeID) repair.Progress { return b.progress },
+		CheckWriters: func(context.Context, registry.Volume) error { return b.writers },
 	})
 	return b
 }
@@ -50,13 +54,19 @@ func (b *evictorBed) evictions(t *testing.T) []call {
 
 func TestEvictionIsHeldBack(t *testing.T) {
 	for name, arrange := range map[string]func(*evictorBed){
-		"paused":               func(b *evictorBed) { b.stall(); b.policy.Paused = true },
-		"namespace excluded":   func(b *evictorBed) { b.stall(); b.policy.Namespaces = []string{"other"} },
-		"driver not healed":    func(b *evictorBed) { b.subject.Driver = "other"; b.stall() },
-		"pending writes":       func(b *evictorBed) { b.Observe(event.RecoveryStalled{Volume: b.subject, Cause: event.PendingWrites}) },
-		"pending writes since": func(b *evictorBed) { b.stall(); b.progress.Cause = event.PendingWrites },
-		"recovered":            func(b *evictorBed) { b.stall(); b.Observe(event.VolumeRecovered{Volume: b.subject}) },
-		"only unhealthy":       func(b *evictorBed) { b.Observe(event.VolumeUnhealthy{Volume: b.subject}) },
+		"paused":                func(b *evictorBed) { b.stall(); b.policy.Paused = true },
+		"namespace excluded":    func(b *evictorBed) { b.stall(); b.policy.Namespaces = []string{"other"} },
+		"driver not healed":     func(b *evictorBed) { b.subject.Driver = "other"; b.stall() },
+		"pending writes":        func(b *evictorBed) { b.Observe(event.RecoveryStalled{Volume: b.subject, Cause: event.PendingWrites}) },
+		"pending writes since":  func(b *evictorBed) { b.stall(); b.progress.Cause = event.PendingWrites },
+		"not repairable":        func(b *evictorBed) { b.stall(); b.progress.Cause = event.NotRepairable },
+		"other healer":          func(b *evictorBed) { b.stall(); b.progress.Cause = event.OtherHealer },
+		"block backed":          func(b *evictorBed) { b.stall(); b.progress.Cause = event.BlockBacked },
+		"hang grace":            func(b *evictorBed) { b.stall(); b.progress.Cause = event.HangGrace },
+		"only slow since":       func(b *evictorBed) { b.stall(); b.volume = volumeOf(event.Slow, "web") },
+		"only the staging path": func(b *evictorBed) { b.stall(); b.volume = faultyAtStaging("web") },
+		"recovered":             func(b *evictorBed) { b.stall(); b.Observe(event.VolumeRecovered{Volume: b.subject}) },
+		"only unhealthy":        func(b *evictorBed) { b.Observe(event.VolumeUnhealthy{Volume: b.subject}) },
 	} {
 		b := newEvictorBed(t, podWith("web"))
 		arrange(b)
@@ -106,4 +116,42 @@ func TestIntervalHoldsAcrossRestarts(t *testing.T) {
 	assert.Len(t, b.evictions(t), 1)
 	b.opts.Interval = 0
 	assert.Greater(t, len(b.evictions(t)), 1)
+}
+
+func faultyAtStaging(pod string) registry.Volume {
+	v := volumeOf(event.NotMounted, pod)
+	v.Mounts[0].Health = registry.Health{}
+	v.Mounts = append([]registry.Mount{{Kind: registry.Staging, Path: "/globalmount", Health: v.Health}}, v.Mounts...)
+	return v
+}
+
+func TestWriterOnALivingMountIsNotEvicted(t *testing.T) {
+	for _, reason := range []event.Reason{event.Unresponsive, event.Unreachable, event.IOError} {
+		b := newEvictorBed(t, podWith("web"))
+		b.volume, b.writers = volumeOf(reason, "web"), errors.New("process 7 writes")
+		b.Observe(event.RecoveryStalled{Volume: b.subject, Cause: event.ServerDown})
+		assert.Empty(t, b.evictions(t), reason)
+		if skips := emitted[event.RepairSkipped](b.server); assert.Len(t, skips, 1) {
+			assert.Contains(t, skips[0].Detail, "process 7 writes")
+		}
+		b.writers = nil
+		assert.Len(t, b.evictions(t), 1, reason)
+	}
+}
+
+func TestRecoveryDuringTheSearchForWritersSparesThePod(t *testing.T) {
+	b := newEvictorBed(t, podWith("web"))
+	b.volume = volumeOf(event.Unresponsive, "web")
+	b.opts.CheckWriters = func(context.Context, registry.Volume) error { b.volume = volumeOf("", "web"); return nil }
+	b.stall()
+	assert.Empty(t, b.evictions(t))
+}
+
+func TestPodThatAlwaysFailsDoesNotStarveOthers(t *testing.T) {
+	b := newEvictorBed(t, podWith("a"), podWith("b"))
+	b.refuse("pods/a/eviction", http.StatusInternalServerError)
+	b.stall()
+	assert.Empty(t, b.evictions(t))
+	b.last = time.Time{}
+	assert.Len(t, b.evictions(t), 1)
 }
