@@ -22,7 +22,7 @@ func doctorCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			opts := doctor.Options{KubeletDir: run.kubeletDir, StateDir: run.stateDir, Config: run.config, Features: run.features()}
-			opts.Features.SecretNamespaces = secretNamespaces
+			opts.Heals, opts.Features.SecretNamespaces = len(run.heal) > 0, secretNamespaces
 			if run.csiAddress == "" || run.kubeconfig != "" {
 				opts.Connect = func() (*kube.Client, error) { return run.connect(run.nodeName) }
 			}

@@ -34,6 +34,8 @@ type Options struct {
 	KubeletDir, StateDir string
 	// Config is the path of the configuration file, if there is one.
 	Config string
+	// Heals is false for a monitor that only reports, which can do without what only a repair needs.
+	Heals bool
 	// Connect returns the way to the API server, of which Features will be asked.
 	// It is nil for a monitor that uses none.
 	Connect  func() (*kube.Client, error)
@@ -43,9 +45,13 @@ type Options struct {
 // Examine looks at the node as this process sees it.
 func Examine(ctx context.Context, opts Options) []Finding {
 	privileges := readCapabilities()
+	forRepair := Warn
+	if opts.Heals {
+		forRepair = Fail
+	}
 	return slices.Concat(
-		readKernel(privileges).judge(),
-		[]Finding{privileges.judge(), judgeHostPIDs(proc.SeesNode()), readSELinux().judge(), readInotify().judge(), examineStateDir(opts.StateDir)},
+		readKernel(privileges).judge(forRepair),
+		[]Finding{privileges.judge(forRepair), judgeHostPIDs(proc.SeesNode()), readSELinux().judge(), readInotify().judge(), examineStateDir(opts.StateDir)},
 		examineKubelet(ctx, opts),
 		examineAPI(ctx, opts.Connect, opts.Features),
 	)

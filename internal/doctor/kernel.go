@@ -29,12 +29,12 @@ func readKernel(c capabilities) kernel {
 	}
 }
 
-func (k kernel) judge() (findings []Finding) {
+func (k kernel) judge(forRepair Level) (findings []Finding) {
 	lack := func(level Level, found, consequence, fix string) {
 		findings = append(findings, Finding{level, "kernel", "Linux " + k.release + " " + found, consequence, fix})
 	}
 	if !k.restrict {
-		lack(Fail, "has no mount_setattr", "the host is mended, but running containers keep the dead mount and get PodRestartNeeded",
+		lack(forRepair, "has no mount_setattr", "the host is mended, but running containers keep the dead mount and get PodRestartNeeded",
 			"use Linux 5.12 or later, or restart those pods")
 	}
 	if !k.beneath && !k.mayMount {

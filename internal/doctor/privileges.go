@@ -19,7 +19,8 @@ func readCapabilities() capabilities {
 
 func (c capabilities) has(capability int) bool { return c&(1<<capability) != 0 }
 
-func (c capabilities) judge() Finding {
+// judge gives the level forRepair to a lack that leaves reporting whole.
+func (c capabilities) judge(forRepair Level) Finding {
 	var held, missing, lost []string
 	for _, need := range []struct {
 		capability int
@@ -28,7 +29,7 @@ func (c capabilities) judge() Finding {
 		{unix.CAP_SYS_ADMIN, "CAP_SYS_ADMIN", "nothing can be repaired"},
 		{unix.CAP_SYS_CHROOT, "CAP_SYS_CHROOT", "containers cannot be entered"},
 		{unix.CAP_SYS_PTRACE, "CAP_SYS_PTRACE", "other users' containers and FUSE daemons cannot be seen"},
-		{unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE", "other users' directories cannot be reached"},
+		{unix.CAP_DAC_OVERRIDE, "CAP_DAC_OVERRIDE", "other users' directories cannot be written to, nor read without CAP_DAC_READ_SEARCH"},
 	} {
 		if c.has(need.capability) {
 			held = append(held, need.name)
@@ -39,7 +40,11 @@ func (c capabilities) judge() Finding {
 	if missing == nil {
 		return well("privileges", "has "+strings.Join(held, ", "))
 	}
-	return Finding{Fail, "privileges", "lacks " + strings.Join(missing, ", "), strings.Join(lost, "; "),
+	level := forRepair
+	if !c.has(unix.CAP_SYS_PTRACE) || (!c.has(unix.CAP_DAC_OVERRIDE) && !c.has(unix.CAP_DAC_READ_SEARCH)) {
+		level = Fail
+	}
+	return Finding{level, "privileges", "lacks " + strings.Join(missing, ", "), strings.Join(lost, "; "),
 		"run as root; in a pod, set securityContext.privileged: true"}
 }
 
