@@ -69,10 +69,11 @@ groups:
       summary: A pod on {{ $labels.node }} cannot be mended in place.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
 
+  # The series of a dead node stop, along with its mtail.
   - alert: CSIMedicMonitorSilent
     expr: |
-      group by (node) (csi_medic_log_beats_total offset 4m)
-      and on (node) sum by (node) (increase(csi_medic_log_beats_total[4m])) == 0
+      group by (node) (last_over_time(csi_medic_log_beats_total[1h] offset 4m))
+      unless on (node) increase(csi_medic_log_beats_total[4m]) > 0
     for: 1m
     labels:
       severity: warning

@@ -156,8 +156,29 @@ func TestEachLastingStateRaisesItsAlert(t *testing.T) {
 
 	before := timeline{}.then(2, well)
 	requireFiring(t, onMetrics, before.then(7, scrape{up: "0"}), firing{"MonitorSilent": 1})
+	neverUp := well.with(scrape{`up{job="csi-medic",instance="new",node="m"}`: "0"})
+	requireFiring(t, onMetrics, timeline{}.then(7, neverUp), firing{"MonitorSilent": 1})
 	sidecar := scrape{up: "0", `csi_medic_monitor_info{job="other",instance="other",node="n"}`: "1"}
 	requireFiring(t, onMetrics, before.then(180, sidecar), firing{"MonitorSilent": 1})
 	requireFiring(t, onMetrics, before.then(7, scrape{}), firing{}) // the node has left
 	requireFiring(t, onMetrics, before.then(17, scrape{}), firing{"Absent": 1})
+}
+
+func TestOutageOpenedWithoutAZoneIsClosedWithOne(t *testing.T) {
+	t.Parallel()
+	const line = `{"event":%q,"node":"n",%s"driver":"d","volume":"v"}` + "\n"
+	log := fmt.Sprintf(line, "VolumeUnhealthy", "") + fmt.Sprintf(line, "RecoveryStalled", "")
+	requireFiring(t, onLog, timeline{}.then(3, mtail(t, log)), firing{"VolumeUnhealthy": 1, "RecoveryStalled": 1})
+	log += fmt.Sprintf(line, "VolumeRecovered", `"zone":"z",`)
+	requireFiring(t, onLog, timeline{}.then(3, mtail(t, log)), firing{})
+}
+
+func TestNodeWhoseSeriesStopIsSilent(t *testing.T) {
+	t.Parallel()
+	var beating timeline
+	for minute := range 20 {
+		beating = beating.then(1, scrape{`csi_medic_log_beats_total{node="n"}`: fmt.Sprint(minute + 1)})
+	}
+	requireFiring(t, onLog, beating, firing{})
+	requireFiring(t, onLog, beating.then(10, scrape{}), firing{"MonitorSilent": 1})
 }

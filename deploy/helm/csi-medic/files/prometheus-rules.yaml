@@ -139,10 +139,12 @@ groups:
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpaused
 
   # A node that has left the cluster is no longer a target, and raises nothing.
+  # A monitor that has never answered is known only by its job.
   - alert: CSIMedicMonitorSilent
     expr: |
       group by (node) (
-        last_over_time(csi_medic_monitor_info[1d]) and on (job, instance) up == 0
+        (last_over_time(csi_medic_monitor_info[1d]) and on (job, instance) up == 0)
+        or (up{job="csi-medic"} == 0 unless on (job, instance) last_over_time(csi_medic_monitor_info[1d]))
       )
     for: 5m
     labels:
