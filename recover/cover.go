@@ -56,7 +56,7 @@ func cover(m registry.Mount, old *os.File) error {
 		if dir, err := mount.Open(m.Path); err == nil {
 			defer dir.Close()
 			if mount.Attach(old, dir) == nil {
-				return nil
+				return old.Close() // attached, it would keep kubelet's unmount from succeeding
 			}
 		}
 	}

@@ -193,8 +193,10 @@ func (a *attempt) flatten(ctx context.Context, m registry.Mount) (replacedBottom
 		return false, nil
 	}
 	swap := swap{parent: parent, name: filepath.Base(m.Path), fresh: best, label: m.Label(), held: &a.held}
-	_, err = swap.do(mount.Namespace{})
-	return err == nil, err
+	if _, err = swap.do(mount.Namespace{}); err != nil {
+		return false, err
+	}
+	return true, best.Close() // attached, it would keep kubelet's unmount from succeeding
 }
 
 // mayReplaceLiving applies the rules for a hung mount afresh, since much may

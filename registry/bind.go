@@ -8,6 +8,8 @@ type Bind struct {
 	Container Container `json:"container,omitzero"`
 	Placement
 	Origin
+	// Type is the volume's filesystem type, and Device the filesystem that the bind holds.
+	Type   string `json:"type"`
 	Device uint64 `json:"device"`
 	// Layers counts the mounts piled at the path.
 	Layers int `json:"layers"`

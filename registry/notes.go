@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/statefile"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -79,16 +80,40 @@ func (v *Volumes) storeNotes(vol *volume, current Volume) {
 	notes.unwritable = err != nil
 }
 
-// pruneNotes removes the files of volumes that left while no monitor ran.
-func (v *Volumes) pruneNotes() {
+// recall goes through the notes of an earlier run. A target path that a container
+// had, and that kubelet has not given up, is the volume's even if its mount has
+// vanished meanwhile. The files of volumes that have left are removed.
+func (v *Volumes) recall() {
 	if v.opts.StateDir == "" {
 		return
 	}
 	for _, path := range statefile.List(filepath.Join(v.opts.StateDir, notesKind)) {
 		binds, err := statefile.Read[[]Bind](path, notesVersion)
-		if err == nil && !slices.ContainsFunc(binds, func(b Bind) bool { return !Mount{Path: b.Target}.Abandoned() }) {
+		if err != nil {
+			continue
+		}
+		if binds = slices.DeleteFunc(binds, func(b Bind) bool { return Mount{Path: b.Target}.Abandoned() }); len(binds) == 0 {
 			_ = statefile.Remove(path) // it costs a few bytes until the next boot
 		}
+		for _, bind := range binds {
+			v.recallTarget(bind)
+		}
+	}
+}
+
+func (v *Volumes) recallTarget(bind Bind) {
+	resolved := resolveMountPoint(bind.Target)
+	p, inLayout := v.placeOf(resolved)
+	data, ok := readVolumeData(resolved)
+	if point, err := mount.Stat(resolved); err != nil || point.Mounted || !inLayout || !ok || (v.opts.Accept != nil && !v.opts.Accept(data.Driver)) {
+		return
+	}
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if v.records[resolved] == nil {
+		r := v.add(VolumeID{data.Driver, data.Handle}, p, bind.Target, resolved)
+		// Enough to say that it was mounted. Only volumes that are not block-backed have notes.
+		r.ephemeral, r.entry.Type = data.Mode == "Ephemeral", bind.Type
 	}
 }
 

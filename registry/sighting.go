@@ -111,7 +111,7 @@ func (v *Volumes) sight(l *look, tables []containerTable) (news bool) {
 func (l *look) sighting(container Container, s mount.Stack, c claim) sighting {
 	seen := sighting{entry: s.Entry, Bind: Bind{
 		Pod: l.pod, Container: container, Placement: placementOf(s.Entry), Origin: Origin{l.path, c.subPath},
-		Device: s.Device, Layers: s.Layers, Bare: c.bare,
+		Type: l.genuine().Type, Device: s.Device, Layers: s.Layers, Bare: c.bare,
 	}}
 	if note, ok := l.note(seen.key()); ok {
 		seen.noted = note.Nested

@@ -98,7 +98,7 @@ func (v *Volumes) Started() <-chan struct{} { return v.started }
 
 // Run keeps the inventory true until ctx ends. It does not wait for probes that hang.
 func (v *Volumes) Run(ctx context.Context) {
-	v.pruneNotes()
+	v.recall()
 	v.setRunning(ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { v.followTicks(ctx) })

@@ -32,6 +32,7 @@ type fuseWatch struct {
 	mu      sync.Mutex
 	handles map[proc.FUSEHandle]uint64 // to the device that each serves
 	exits   map[int]*os.File           // pidfds, by PID
+	exited  bool                       // whether one has fired since the last sweep
 }
 
 func watchFUSE(ctx context.Context, watching func(), give func(Hint)) error {
@@ -156,6 +157,7 @@ func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
 		err := awaitExit(pidfd)
 		w.mu.Lock()
 		delete(w.exits, handle.PID)
+		w.exited = true
 		w.mu.Unlock()
 		_ = pidfd.Close()
 		w.drop(func(h proc.FUSEHandle) bool { return h.PID == handle.PID })
@@ -182,13 +184,15 @@ func awaitExit(pidfd *os.File) error {
 }
 
 // dropClosed finds a process that closed its descriptor and lives on, as one
-// that serves many filesystems does.
+// that serves many filesystems does. It looks only if no exit explains the
+// close, and so leaves to the poll one that closes just as another exits.
 func (w *fuseWatch) dropClosed() {
-	if !w.nodes.closedSinceAsked() {
-		return
-	}
 	w.mu.Lock()
-	closed := maps.Clone(w.handles)
+	var closed map[proc.FUSEHandle]uint64
+	if w.nodes.closedSinceAsked() && !w.exited {
+		closed = maps.Clone(w.handles)
+	}
+	w.exited = false
 	w.mu.Unlock()
 	maps.DeleteFunc(closed, func(h proc.FUSEHandle, was uint64) bool {
 		now, known := h.Device()

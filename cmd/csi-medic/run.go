@@ -5,12 +5,16 @@ import (
 	"context"
 	"io"
 	"os"
+	"runtime/debug"
 
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
 	"github.com/csi-medic/csi-medic/internal/report"
 )
+
+// gcPercent trades a little CPU during a burst for memory, which every node pays for all day.
+const gcPercent = 40
 
 func runCommand() *cobra.Command {
 	var flags runFlags
@@ -19,6 +23,9 @@ func runCommand() *cobra.Command {
 		Short: "Run the monitor",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(gcPercent)
+			}
 			hostname, _ := os.Hostname()
 			flags.nodeName = cmp.Or(flags.nodeName, os.Getenv("NODE_NAME"), hostname)
 			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.nodeName)

@@ -32,7 +32,7 @@ type child struct {
 // command runs this very program, even if its file has been replaced. The child
 // gets no environment to hold secrets, and no working directory to keep busy.
 func command() *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GOMAXPROCS=1"}, Dir: "/"}
+	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GOMAXPROCS=1", "GOGC=40"}, Dir: "/"}
 }
 
 func start() (*child, error) {

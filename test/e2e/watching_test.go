@@ -164,3 +164,20 @@ func TestLeftoversOfAPowerCutRaiseNoAlarm(t *testing.T) {
 	b.killAndRecover(v)
 	assert.Len(t, node.All[event.VolumeUnhealthy](b.monitor), 1)
 }
+
+func TestMountThatVanishedWhileNoMonitorRanIsReported(t *testing.T) {
+	t.Parallel()
+	n := node.New(t)
+	b := &bed{Node: n, t: t, driver: n.StartDriver(driver.Config{Mode: driver.Direct})}
+	b.start()
+	v, pod, _ := b.app()
+	_, finished, _ := b.app()
+	node.Eventually(t, "both are noted", func() bool { return len(b.stateFiles("containers")) == 2 })
+	b.monitor.Stop()
+	require.NoError(t, unix.Unmount(pod.Target(v), unix.MNT_DETACH))
+	finished.Delete()
+
+	b.start()
+	assert.Equal(t, event.NotMounted, node.Await[event.VolumeUnhealthy](b.monitor, v.Match).Reason)
+	assert.Len(t, b.stateFiles("containers"), 1)
+}
