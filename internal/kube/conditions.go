@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -139,7 +140,10 @@ func (c *Conditions) reconcile(ctx context.Context, uid string) error {
 	} else {
 		delete(c.sent, uid)
 	}
-	wanted := c.standingOf(uid).judge(&p, func() []string { return volumeNames(c.kubeletDir, uid) })
+	wanted := c.standingOf(uid).judge(&p, func() []string {
+		table, _ := mount.ReadTable(mount.OwnTable) // without it, the volume that failed is still waited for
+		return volumeNames(table, c.kubeletDir, uid)
+	})
 	if wanted == p.condition {
 		return nil
 	}

@@ -1,11 +1,15 @@
 package kube
 
 import (
+	"os"
+	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -40,6 +44,7 @@ func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 		"all are well":             {failed, standing{findings: both}, corev1.ConditionTrue},
 		"one is not yet checked":   {failed, standing{findings: map[string]finding{"a": {}}}, corev1.ConditionFalse},
 		"one is in doubt":          {failed, standing{findings: map[string]finding{"a": {}, "b": {doubtful: true}}}, corev1.ConditionFalse},
+		"the named one is unheard": {verdict{corev1.ConditionFalse, "Stale", "volume c is unhealthy"}, standing{findings: both}, corev1.ConditionFalse},
 		"the pod is stranded":      {verdict{}, standing{findings: both, stranded: true}, corev1.ConditionFalse},
 		"it was before a restart":  {verdict{corev1.ConditionFalse, reasonRestartNeeded, ""}, standing{findings: both}, corev1.ConditionFalse},
 		"it never had a condition": {verdict{}, standing{findings: both}, ""},
@@ -52,4 +57,19 @@ func TestFaultOfTheStagingPathAloneLeavesPodsReady(t *testing.T) {
 	conditions := NewConditions(newServer(t).newPods(), t.TempDir(), nil)
 	conditions.Notice(faultyAtStaging("web"))
 	assert.Equal(t, map[string]finding{"pv": {}}, conditions.standingOf("web").findings)
+}
+
+func TestVolumeThatTheInventoryNeverHoldsIsNotWaitedFor(t *testing.T) {
+	const whole = `{"driverName":"driver","volumeHandle":"handle"}`
+	kubeletDir := t.TempDir()
+	var table mount.Table
+	for name, data := range map[string]string{"mounted": whole, "unmounted": whole, "cut": whole[:9]} {
+		dir := filepath.Join(kubeletDir, "pods/web/volumes/kubernetes.io~csi", name)
+		require.NoError(t, os.MkdirAll(dir, 0o700))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, volumeDataFile), []byte(data), 0o600))
+		if name != "unmounted" {
+			table = append(table, mount.Entry{Path: filepath.Join(dir, "mount")})
+		}
+	}
+	assert.Equal(t, []string{"mounted"}, volumeNames(table, kubeletDir, "web"))
 }

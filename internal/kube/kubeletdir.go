@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/registry"
 )
 
@@ -29,13 +31,23 @@ func seLinuxContext(mountPath string) string {
 	return data.Label
 }
 
-// volumeNames returns kubelet's names for the CSI volumes that it has set up for a pod.
-func volumeNames(kubeletDir, uid string) (names []string) {
-	dir := filepath.Join(kubeletDir, "pods", uid, "volumes/kubernetes.io~csi")
-	entries, _ := os.ReadDir(dir) // a pod with no such volume has no such directory
-	for _, entry := range entries {
-		if _, err := os.Lstat(filepath.Join(dir, entry.Name(), volumeDataFile)); err == nil {
-			names = append(names, entry.Name())
+// volumeNames returns kubelet's names for those of a pod's CSI volumes that the inventory takes in: the
+// ones that are mounted and have their data. The inventory itself lists a volume only after its first check.
+func volumeNames(table mount.Table, kubeletDir, uid string) (names []string) {
+	dir := filepath.Join("/pods", uid, "volumes/kubernetes.io~csi")
+	for _, entry := range table {
+		// The table spells kubelet's directory with its links resolved.
+		name := filepath.Base(filepath.Dir(entry.Path))
+		if !strings.HasSuffix(entry.Path, filepath.Join(dir, name, "mount")) {
+			continue
+		}
+		var data struct {
+			Driver string `json:"driverName"`
+			Handle string `json:"volumeHandle"`
+		}
+		text, _ := os.ReadFile(filepath.Join(kubeletDir, dir, name, volumeDataFile)) // a missing file reads as one cut short
+		if json.Unmarshal(text, &data) == nil && data.Driver != "" && data.Handle != "" {
+			names = append(names, name)
 		}
 	}
 	return names

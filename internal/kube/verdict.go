@@ -19,6 +19,9 @@ const (
 	reasonRestartNeeded = "PodRestartNeeded"
 )
 
+// faultMessage is read back too, since it alone names the volume after a restart of the monitor.
+const faultMessage = "volume %s is unhealthy"
+
 // verdict is the value of the pod condition. Its zero value stands for none.
 type verdict struct {
 	status          corev1.ConditionStatus
@@ -49,7 +52,7 @@ func (s standing) judge(p *pod, names func() []string) verdict {
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.findings)) {
 		if fault := s.findings[name].fault; fault != "" {
-			return verdict{corev1.ConditionFalse, string(fault), fmt.Sprintf("volume %s is unhealthy", name)}
+			return verdict{corev1.ConditionFalse, string(fault), fmt.Sprintf(faultMessage, name)}
 		}
 	}
 	healthy := verdict{status: corev1.ConditionTrue, reason: reasonHealthy}
@@ -60,7 +63,12 @@ func (s standing) judge(p *pod, names func() []string) verdict {
 		return p.condition
 	}
 	// After a restart of the monitor, the volume that hangs is the last to be heard of.
-	for _, name := range names() {
+	awaited := slices.AppendSeq(names(), maps.Keys(s.findings))
+	var named string
+	if _, err := fmt.Sscanf(p.condition.message, faultMessage, &named); err == nil {
+		awaited = append(awaited, named)
+	}
+	for _, name := range awaited {
 		if found, checked := s.findings[name]; !checked || found.doubtful {
 			return p.condition
 		}
