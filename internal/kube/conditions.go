@@ -32,7 +32,7 @@ type Conditions struct {
 
 	mu       sync.Mutex
 	volumes  map[registry.VolumeID]map[podVolume]finding
-	stranded map[string]bool
+	stranded map[string]time.Time
 	due      map[string]struct{}
 }
 
@@ -42,7 +42,7 @@ type podVolume struct{ uid, name string }
 func NewConditions(pods *Pods, kubeletDir string, events event.Sink) *Conditions {
 	c := &Conditions{
 		pods: pods, kubeletDir: kubeletDir, trouble: trouble{events: events, resource: "pods/status"}, wake: pace.NewSignal(),
-		sent: map[string]verdict{}, volumes: map[registry.VolumeID]map[podVolume]finding{}, stranded: map[string]bool{}, due: map[string]struct{}{},
+		sent: map[string]verdict{}, volumes: map[registry.VolumeID]map[podVolume]finding{}, stranded: map[string]time.Time{}, due: map[string]struct{}{},
 	}
 	pods.Subscribe(c.review)
 	return c
@@ -78,7 +78,7 @@ func (c *Conditions) Observe(e event.Event) {
 	if e, ok := e.(event.PodRestartNeeded); ok && strands(e) {
 		for _, uid := range e.Pods {
 			c.mu.Lock()
-			c.stranded[uid] = true
+			c.stranded[uid] = time.Now()
 			c.mu.Unlock()
 			c.review(uid)
 		}
@@ -159,6 +159,9 @@ func (c *Conditions) reconcile(ctx context.Context, uid string) error {
 func (c *Conditions) standingOf(uid string) standing {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if p := c.pods.get(uid); p != nil && p.condition.reason != reasonRestartNeeded && p.restartedSince(c.stranded[uid]) {
+		delete(c.stranded, uid) // or a container that stops later would bring it back
+	}
 	s := standing{findings: map[string]finding{}, stranded: c.stranded[uid]}
 	for _, findings := range c.volumes {
 		for key, found := range findings {
@@ -178,8 +181,9 @@ func (c *Conditions) patch(ctx context.Context, p *pod, v verdict) error {
 		Status  corev1.ConditionStatus  `json:"status"`
 		Reason  string                  `json:"reason"`
 		Message string                  `json:"message"`
+		Judged  metav1.Time             `json:"lastProbeTime"`
 		Since   metav1.Time             `json:"lastTransitionTime,omitzero"`
-	}{ConditionType, v.status, v.reason, v.message, transitionTime(p.condition, v)})
+	}{ConditionType, v.status, v.reason, v.message, metav1.Now(), transitionTime(p.condition, v)})
 	if err != nil {
 		return fmt.Errorf("encoding the condition of pod %s: %w", p.name, err)
 	}

@@ -4,10 +4,12 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -45,7 +47,7 @@ func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 		"one is not yet checked":   {failed, standing{findings: map[string]finding{"a": {}}}, corev1.ConditionFalse},
 		"one is in doubt":          {failed, standing{findings: map[string]finding{"a": {}, "b": {doubtful: true}}}, corev1.ConditionFalse},
 		"the named one is unheard": {verdict{corev1.ConditionFalse, "Stale", "volume c is unhealthy"}, standing{findings: both}, corev1.ConditionFalse},
-		"the pod is stranded":      {verdict{}, standing{findings: both, stranded: true}, corev1.ConditionFalse},
+		"the pod is stranded":      {verdict{}, standing{findings: both, stranded: time.Now()}, corev1.ConditionFalse},
 		"it was before a restart":  {verdict{corev1.ConditionFalse, reasonRestartNeeded, ""}, standing{findings: both}, corev1.ConditionFalse},
 		"it never had a condition": {verdict{}, standing{findings: both}, ""},
 	} {
@@ -72,4 +74,29 @@ func TestVolumeThatTheInventoryNeverHoldsIsNotWaitedFor(t *testing.T) {
 		}
 	}
 	assert.Equal(t, []string{"mounted"}, volumeNames(table, kubeletDir, "web"))
+}
+
+// startedAt gives a pod one running container for each time.
+func startedAt(p corev1.Pod, times ...time.Time) corev1.Pod {
+	for _, at := range times {
+		running := &corev1.ContainerStateRunning{StartedAt: metav1.NewTime(at)}
+		p.Status.ContainerStatuses = append(p.Status.ContainerStatuses, corev1.ContainerStatus{State: corev1.ContainerState{Running: running}})
+	}
+	return p
+}
+
+func TestPodIsStrandedUntilAllItsContainersRestart(t *testing.T) {
+	now := time.Now()
+	before, after := now.Add(-time.Minute), now.Add(time.Minute)
+	for want, full := range map[corev1.ConditionStatus]corev1.Pod{
+		corev1.ConditionFalse: startedAt(podWith("web"), after, before),
+		corev1.ConditionTrue:  startedAt(podWith("web"), after, after),
+	} {
+		full.Status.Conditions = []corev1.PodCondition{
+			{Type: ConditionType, Status: corev1.ConditionFalse, Reason: reasonRestartNeeded, LastProbeTime: metav1.NewTime(now)},
+		}
+		for _, s := range []standing{{stranded: now}, {}} { // the second is after a restart of the monitor
+			assert.Equal(t, want, s.judge(strip(&full), func() []string { return nil }).status)
+		}
+	}
 }

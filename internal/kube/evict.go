@@ -23,6 +23,9 @@ func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
 		return state == registry.PodLeaving // a stale cache could hide an opt-out
 	}
 	switch {
+	case e.stranded && p.restartedSince(e.since):
+		ev.drop(func(other *eviction) bool { return other == e }) // another outage may still want the pod
+		return false
 	case !ev.wanted(e, p):
 		return false
 	case !p.replaceable:

@@ -52,6 +52,8 @@ type eviction struct {
 	cause   event.Cause
 	// stranded is true if the pod stays broken when the outage closes.
 	stranded bool
+	// since is when it was queued.
+	since time.Time
 	// explained is true once a refusal has been logged. Run owns it.
 	explained bool
 }
@@ -92,10 +94,13 @@ func (ev *Evictor) add(subject event.Volume, cause event.Cause, stranded bool) {
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
 	for _, uid := range subject.Pods {
+		if stranded { // the containers that count are those of now
+			ev.pending = slices.DeleteFunc(ev.pending, func(p *eviction) bool { return p.uid == uid && p.stranded })
+		}
 		if !slices.ContainsFunc(ev.pending, func(p *eviction) bool {
-			return p.uid == uid && (p.stranded || (!stranded && p.subject.Outage == subject.Outage))
+			return p.uid == uid && p.stranded == stranded && p.subject.Outage == subject.Outage
 		}) {
-			ev.pending = append(ev.pending, &eviction{uid: uid, subject: subject, cause: cause, stranded: stranded})
+			ev.pending = append(ev.pending, &eviction{uid: uid, subject: subject, cause: cause, stranded: stranded, since: time.Now()})
 		}
 	}
 	ev.wake.Send()

@@ -155,3 +155,10 @@ func TestPodThatAlwaysFailsDoesNotStarveOthers(t *testing.T) {
 	b.last = time.Time{}
 	assert.Len(t, b.evictions(t), 1)
 }
+
+func TestStrandedPodIsSparedOnceItsContainersRestart(t *testing.T) {
+	b := newEvictorBed(t, startedAt(podWith("web"), time.Now().Add(time.Minute)))
+	b.Observe(event.PodRestartNeeded{Volume: b.subject, Cause: event.ContainersHidden})
+	assert.Empty(t, b.evictions(t))
+	assert.Empty(t, b.pending)
+}

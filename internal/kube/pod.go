@@ -23,6 +23,10 @@ type pod struct {
 
 	gated     bool
 	condition verdict
+	// judged is when the condition was last written.
+	judged time.Time
+	// started is when the oldest container started. It is zero unless all of them run.
+	started time.Time
 	// replaceable is true if a controller would make another.
 	replaceable, optedOut bool
 }
@@ -54,10 +58,29 @@ func strip(full *corev1.Pod) *pod {
 	for _, c := range full.Status.Conditions {
 		if c.Type == ConditionType {
 			p.condition = verdict{status: c.Status, reason: c.Reason, message: c.Message}
+			p.judged = c.LastProbeTime.Time
 		}
 	}
+	p.started = oldestStart(full.Status)
 	return p
 }
+
+func oldestStart(status corev1.PodStatus) (oldest time.Time) {
+	// An init container that has ended holds no mount. One that runs is a sidecar.
+	sidecars := slices.DeleteFunc(slices.Clone(status.InitContainerStatuses), func(c corev1.ContainerStatus) bool { return c.State.Running == nil })
+	for i, c := range slices.Concat(status.ContainerStatuses, sidecars) {
+		if c.State.Running == nil {
+			return time.Time{}
+		}
+		if at := c.State.Running.StartedAt.Time; i == 0 || at.Before(oldest) {
+			oldest = at
+		}
+	}
+	return oldest
+}
+
+// restartedSince reports whether no container is left from that time, if it is known.
+func (p *pod) restartedSince(then time.Time) bool { return !then.IsZero() && p.started.After(then) }
 
 func (p *pod) reference() corev1.ObjectReference {
 	return corev1.ObjectReference{APIVersion: "v1", Kind: "Pod", Namespace: p.namespace, Name: p.name, UID: types.UID(p.uid)}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 
@@ -40,14 +41,22 @@ type finding struct {
 type standing struct {
 	// findings is by kubelet's name for the volume.
 	findings map[string]finding
-	// stranded is true if the pod's containers keep a mount that has been replaced on the host.
-	stranded bool
+	// stranded is when the pod's containers were last found to keep a mount that has been replaced on the host.
+	stranded time.Time
+}
+
+// needsRestart goes by the condition for what an earlier run of the monitor found.
+func (s standing) needsRestart(p *pod) bool {
+	if !s.stranded.IsZero() {
+		return !p.restartedSince(s.stranded)
+	}
+	return p.condition.reason == reasonRestartNeeded && !p.restartedSince(p.judged)
 }
 
 // judge returns the condition that the pod should have. It asks for the names of
 // the pod's volumes only before it takes a fault back.
 func (s standing) judge(p *pod, names func() []string) verdict {
-	if s.stranded || p.condition.reason == reasonRestartNeeded {
+	if s.needsRestart(p) {
 		return verdict{corev1.ConditionFalse, reasonRestartNeeded, "the pod's containers hold a dead mount; replace the pod"}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.findings)) {
