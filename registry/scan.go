@@ -78,6 +78,12 @@ func (v *Volumes) lookUp(vol *volume) bool {
 	return true
 }
 
+func (v *Volumes) scannedWithin(d time.Duration) bool {
+	v.scanning.Lock()
+	defer v.scanning.Unlock()
+	return time.Since(v.scanned) < d
+}
+
 func (v *Volumes) rescanAtTick() {
 	v.mu.Lock()
 	defer v.mu.Unlock()

@@ -175,7 +175,10 @@ func (v *Volumes) followTicks(ctx context.Context) {
 		rescan := v.rescan
 		v.rescan = false
 		v.mu.Unlock()
-		if stamp.Changed() || rescan {
+		switch changed := stamp.Changed(); {
+		case changed && !rescan && v.scannedWithin(cmp.Or(v.opts.PollInterval, watcher.DefaultPollInterval)/2):
+			v.tableChanged.Send() // events are keeping up
+		case changed || rescan:
 			_ = v.scan() // a failure is reported there, and what is known is still probed
 		}
 		started()

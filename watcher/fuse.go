@@ -82,13 +82,12 @@ func watchFUSE(ctx context.Context, watching func(), give func(Hint)) error {
 // followMounts looks for new daemons when there may be a new mount.
 func (w *fuseWatch) followMounts(ctx context.Context, tables *tables) {
 	for ctx.Err() == nil {
-		own, _, err := tables.wait(-1)
+		own, _, err := tables.wait(ctx, -1)
 		if err != nil {
 			w.fail(err)
 		}
 		if own {
 			w.sweep.Send()
-			pace.Sleep(ctx, 5*time.Millisecond)
 		}
 	}
 }

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -43,7 +44,7 @@ func watchMounts(ctx context.Context, watching func(), give func(Hint)) error {
 		if echo > 0 {
 			timeout = max(time.Until(due), 0)
 		}
-		own, node, err := tables.wait(timeout)
+		own, node, err := tables.wait(ctx, timeout)
 		if err != nil || ctx.Err() != nil {
 			return err
 		}
@@ -63,13 +64,22 @@ func watchMounts(ctx context.Context, watching func(), give func(Hint)) error {
 	}
 }
 
+// Changes that come closer together than calm are a storm, in which reports are up to longestPause apart.
+const (
+	calm         = 100 * time.Millisecond
+	longestPause = 400 * time.Millisecond
+)
+
 // tables waits for mount tables to change. inotify accepts a watch on mountinfo
 // but never fires; poll(2) reports POLLPRI for each mount, unmount and remount.
 // The descriptors stay out of Go's poller, which would consume that report.
 type tables struct {
-	fds    [3]unix.PollFd // cancellation, our table, the node's
-	cancel *os.File
-	stop   func() bool
+	fds [3]unix.PollFd // cancellation, our table, the node's
+	// changed is when wait last reported a change, and pause how long it then lets pass before the next.
+	changed time.Time
+	pause   time.Duration
+	cancel  *os.File
+	stop    func() bool
 }
 
 func openTables(ctx context.Context) (*tables, error) {
@@ -94,7 +104,14 @@ func openTables(ctx context.Context) (*tables, error) {
 }
 
 // wait returns when a table changes, the context ends or the timeout passes. A negative timeout never does.
-func (t *tables) wait(timeout time.Duration) (own, node bool, err error) {
+//
+// While changes keep coming it reports them less and less often, since each
+// report wakes half the program and one says as much as many.
+func (t *tables) wait(ctx context.Context, timeout time.Duration) (own, node bool, err error) {
+	if rest := t.pause - time.Since(t.changed); rest > 0 {
+		pace.Sleep(ctx, rest)
+		timeout = max(timeout-rest, min(timeout, 0))
+	}
 	var limit *unix.Timespec
 	if timeout >= 0 {
 		limit = new(unix.NsecToTimespec(int64(timeout)))
@@ -104,7 +121,15 @@ func (t *tables) wait(timeout time.Duration) (own, node bool, err error) {
 	} else if err != nil {
 		return false, false, os.NewSyscallError("poll", err)
 	}
-	return t.fds[1].Revents != 0, t.fds[2].Revents != 0, nil
+	if own, node = t.fds[1].Revents != 0, t.fds[2].Revents != 0; own || node {
+		if time.Since(t.changed) > t.pause+calm {
+			t.pause = 0
+		} else {
+			t.pause = min(2*t.pause+time.Millisecond, longestPause)
+		}
+		t.changed = time.Now()
+	}
+	return own, node, nil
 }
 
 func (t *tables) close() {

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/watcher"
 )
@@ -35,11 +37,22 @@ func command() *exec.Cmd {
 	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GOMAXPROCS=1", "GOGC=40"}, Dir: "/"}
 }
 
+// startRelaxed starts a process whose timers may be a millisecond late. While any
+// thread is in a system call, Go's runtime looks in on it every 20 µs, which would
+// cost a third as much again as the probes themselves.
+func startRelaxed(cmd *exec.Cmd) error {
+	runtime.LockOSThread() // the child inherits the setting from this thread
+	defer runtime.UnlockOSThread()
+	_ = unix.Prctl(unix.PR_SET_TIMERSLACK, uintptr(time.Millisecond), 0, 0, 0)
+	defer func() { _ = unix.Prctl(unix.PR_SET_TIMERSLACK, 0, 0, 0, 0) }() // 0 is the default
+	return cmd.Start()
+}
+
 func start() (*child, error) {
 	cmd := command()
 	input, errIn := cmd.StdinPipe()
 	output, errOut := cmd.StdoutPipe()
-	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
+	if err := errors.Join(errIn, errOut, startRelaxed(cmd)); err != nil {
 		return nil, fmt.Errorf("starting the probe process: %w", err)
 	}
 	c := &child{

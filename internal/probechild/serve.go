@@ -27,7 +27,9 @@ func init() {
 	// A signal to the whole process group is for the parent, which still needs probes to finish its repairs.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT)
 	go func() {
-		serve(os.Stdin, os.Stdout)
+		// Through Go's poller, so that waiting for a request keeps no worker from the one processor.
+		_ = unix.SetNonblock(0, true)
+		serve(os.NewFile(0, "requests"), os.Stdout)
 		os.Exit(0)
 	}()
 	select {} // the main thread must never be the one that is stuck

@@ -16,9 +16,9 @@ type Census struct {
 }
 
 type member struct {
-	first   time.Time
-	settled bool
-	sweep   int
+	first, visited time.Time
+	settled        bool
+	sweep          int
 }
 
 // Sweep calls visit for each new process, and again in later sweeps until visit
@@ -39,8 +39,9 @@ func (c *Census) Sweep(visit func(pid int) (settled bool)) (ended []int, err err
 		if !known {
 			m.first = now
 		}
-		if !m.settled {
-			m.settled = visit(pid) || now.Sub(m.first) > settleTime
+		// Less often as it ages, or a hundred repairs would each read a hundred new daemons.
+		if age := now.Sub(m.first); !m.settled && now.Sub(m.visited) >= age/4 {
+			m.settled, m.visited = visit(pid) || age > settleTime, now
 		}
 		m.sweep = c.sweep
 		c.members[pid] = m

@@ -87,7 +87,7 @@ func measureDriverRestart(t node.T) {
 			pod.Delete()
 		}
 	}
-	for range 7 {
+	for range 5 {
 		ours = append(ours, restart())
 		f.withoutMonitor(afresh)
 	}
@@ -123,7 +123,7 @@ func measureChurn(t node.T) {
 	}
 	row("20 changes a second, in a table of", "%d", len(f.Mounts()))
 	churn()
-	row("with --poll-only at 5 s", "")
+	row("the same with --poll-only at 5 s", "")
 	f.restart(pollOnly...)
 	churn()
 }
