@@ -6,6 +6,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -49,20 +50,8 @@ func (s source) keepWatching(ctx context.Context, events event.Sink, give func(H
 		if time.Since(began) > retry.MaxInterval {
 			retry.Reset()
 		}
-		if !sleep(ctx, retry.NextBackOff()) {
+		if !pace.Sleep(ctx, retry.NextBackOff()) {
 			return
 		}
-	}
-}
-
-// sleep reports false if ctx ended first.
-func sleep(ctx context.Context, d time.Duration) bool {
-	timer := time.NewTimer(d)
-	defer timer.Stop()
-	select {
-	case <-ctx.Done():
-		return false
-	case <-timer.C:
-		return true
 	}
 }

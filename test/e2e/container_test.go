@@ -189,7 +189,7 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 		node.Mount{HostPath: host, Path: "/data/host", Options: container.Options{ReadOnly: true}},
 		node.Mount{Volume: inner, Path: "/data/inner", SubPath: "dir"})
 	before := c.Mounts().Shape()
-	b.awaitNotes(1)
+	b.awaitNotes()
 	check := func() {
 		for path, want := range map[string]string{"file": "root", "cache/x": "cache", "cache/deep/x": "host", "host/x": "host", "inner/file": "sub"} {
 			eventuallyReads(t, c, "/data/"+path, want)
@@ -220,7 +220,7 @@ func TestNestedMountWithoutAMountPointIsRefused(t *testing.T) {
 	v := b.volume()
 	pod := b.NewPod(v)
 	pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{HostPath: pod.EmptyDir(), Path: "/data/dir"})
-	b.awaitNotes(1)
+	b.awaitNotes()
 	require.NoError(t, os.RemoveAll(v.Backing+"/dir"))
 	v.KillDaemon()
 	assert.Equal(t, event.NestedMountLost, node.Await[event.PodRestartNeeded](b.monitor).Cause)

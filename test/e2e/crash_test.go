@@ -81,7 +81,7 @@ func TestNextStartFinishesASwapKilledHalfway(t *testing.T) {
 			require.NoError(t, os.WriteFile(cache+"/file", []byte("cache"), 0o644))
 			c := pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{HostPath: cache, Path: "/data/dir"})
 			before := c.Mounts().Shape()
-			b.awaitNotes(1)
+			b.awaitNotes()
 			b.monitor.Stop()
 			v.KillDaemon()
 			v.Mend()

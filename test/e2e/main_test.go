@@ -112,14 +112,14 @@ func (b *bed) restart(flags ...string) {
 	b.start(flags...)
 }
 
-// awaitNotes waits until the monitor has stored the nested mounts of this many volumes' containers.
-func (b *bed) awaitNotes(volumes int) {
+// awaitNotes waits until the monitor has stored a container's nested mounts.
+func (b *bed) awaitNotes() {
 	b.t.Helper()
 	node.Eventually(b.t, "nested mounts are noted", func() bool {
-		return volumes == len(slices.DeleteFunc(b.stateFiles("containers"), func(file string) bool {
+		return slices.ContainsFunc(b.stateFiles("containers"), func(file string) bool {
 			text, _ := os.ReadFile(file)
-			return !strings.Contains(string(text), `"nested"`)
-		}))
+			return strings.Contains(string(text), `"nested"`)
+		})
 	})
 }
 
