@@ -32,19 +32,27 @@ func blockedWriting(pid int) string {
 
 // threadWriting also returns the thread's system call, with its arguments.
 func threadWriting(pid int, task string) (how, call string) {
-	stack, err := os.ReadFile(Path(pid, task+"/stack"))
-	switch {
-	case err != nil: // with no stack to read, any thread that waits for I/O may be the one
-		if strings.HasPrefix(field(read(pid, task+"/status"), "State"), "D") {
-			how = "is waiting for I/O"
-		}
-	case containsAny(string(stack), " nfs_file_flush+", " nfs4_file_flush+", " nfs_wb_all+", " fuse_flush+", " cifs_flush+"):
-		how = "is waiting in close for its data to be written"
+	const closing = "is waiting in close for its data to be written"
+	whole, err := os.ReadFile(Path(pid, task+"/stack"))
+	stack := string(whole)
+	if err != nil { // reading it takes CAP_SYS_ADMIN, where its top frame does not
+		stack = " " + read(pid, task+"/wchan") + "+"
+	}
+	if containsAny(stack, " nfs_file_flush+", " nfs4_file_flush+", " nfs_wb_all+", " fuse_flush+", " cifs_flush+") {
+		return closing, ""
+	}
 	// The last two wait behind another thread, for a directory or a name.
-	case containsAny(string(stack), "nfs", "fuse", "cifs", " rwsem_down", " d_alloc_parallel+"):
-		if call = read(pid, task+"/syscall"); changesFiles(call) {
-			how = "is waiting to open a file for writing, or to rename or remove one"
-		}
+	remote := containsAny(stack, "nfs", "fuse", "cifs", " rpc_wait", " request_wait_answer", " rwsem_down", " d_alloc_parallel+")
+	// A top frame alone does not show which filesystem a thread waits for.
+	unsure := err != nil && (remote || strings.HasPrefix(field(read(pid, task+"/status"), "State"), "D"))
+	if !remote && !unsure {
+		return "", ""
+	}
+	switch call = read(pid, task+"/syscall"); {
+	case changesFiles(call):
+		how = "is waiting to open a file for writing, or to rename or remove one"
+	case unsure && (call == "" || strings.HasPrefix(call, strconv.Itoa(unix.SYS_CLOSE)+" ")):
+		how = closing
 	}
 	return how, call
 }
