@@ -129,7 +129,7 @@ func (h *Healer) DriverReturned(driver string) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for id, j := range h.jobs {
-		if id.Driver == driver && j.running {
+		if id.Driver == driver && (j.running || j.active) {
 			j.hurried.Store(true)
 			h.start(j)
 		}
@@ -193,7 +193,7 @@ func (h *Healer) notice(volume registry.Volume) {
 	if j == nil && volume.Condition == registry.Unhealthy {
 		j = h.jobFor(volume.ID)
 	}
-	if j != nil && (j.running || volume.Gone || volume.Condition == registry.Unhealthy) {
+	if j != nil && (j.running || j.active || volume.Gone || volume.Condition == registry.Unhealthy) {
 		h.start(j)
 	}
 }

@@ -14,15 +14,16 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// job is the care of one volume. Its goroutine runs only while there is something to do.
+// job is the care of one volume.
 type job struct {
 	healer  *Healer
 	id      registry.VolumeID
 	poke    pace.Signal
 	hurried atomic.Bool
-	// The healer's lock guards these two.
-	running  bool
-	progress Progress
+	// The healer's lock guards these. A job is active while each check of its volume concerns it.
+	running, active bool
+	alarm           *time.Timer
+	progress        Progress
 
 	// turn guards the rest. It is held for a whole attempt, by the job or by Heal.
 	turn            sync.Mutex
@@ -49,29 +50,18 @@ type outageNotes struct {
 // tidyEvery is how often a job looks for what no check of its volume would show.
 const tidyEvery = time.Second
 
+// run takes steps for as long as the job is poked. Between them it costs no goroutine.
 func (j *job) run(ctx context.Context) {
-	alarm := time.NewTimer(0)
-	defer alarm.Stop()
 	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-j.poke:
-		case <-alarm.C:
-		}
 		j.poke.Clear()
-		next, more := j.step(ctx)
-		if !more && j.retire() {
+		if next, more := j.step(ctx); ctx.Err() != nil || j.rest(next, more) {
 			return
-		}
-		if alarm.Stop(); !next.IsZero() {
-			alarm.Reset(time.Until(next))
 		}
 	}
 }
 
-// retire ends the goroutine unless it has been poked, and forgets a volume that has gone.
-func (j *job) retire() bool {
+// rest ends the goroutine unless it has been poked, and forgets a volume that has gone.
+func (j *job) rest(until time.Time, more bool) bool {
 	h := j.healer
 	_, present := h.volumes.Get(j.id)
 	h.mu.Lock()
@@ -79,7 +69,16 @@ func (j *job) retire() bool {
 	if len(j.poke) > 0 {
 		return false
 	}
-	if j.running = false; !present && j.progress.Alternative == 0 {
+	if j.running, j.active = false, more; j.alarm != nil {
+		j.alarm.Stop()
+	}
+	if !until.IsZero() {
+		j.alarm = time.AfterFunc(time.Until(until), func() {
+			h.mu.Lock()
+			defer h.mu.Unlock()
+			h.start(j)
+		})
+	} else if !more && !present && j.progress.Alternative == 0 {
 		delete(h.jobs, j.id)
 	}
 	return true
@@ -90,7 +89,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	j.turn.Lock()
 	defer j.turn.Unlock()
 	defer j.publishProgress()
-	volume := j.current()
+	began, volume := time.Now(), j.current()
 	if j.hurried.Swap(false) {
 		j.retry.reset()
 		j.outage.selfMending = false
@@ -115,7 +114,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	}
 
 	soonest := func(t time.Time) {
-		if t.After(time.Now()) && (next.IsZero() || t.Before(next)) {
+		if t.After(began) && (next.IsZero() || t.Before(next)) {
 			next = t
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/internal/forward"
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -114,13 +115,18 @@ func (p *Proxy) identify(ctx context.Context) error {
 		return fmt.Errorf("NodeGetCapabilities: %w", err)
 	}
 
+	// In this order, so that no volume is judged before its requests and its driver are known.
 	was := p.identity()
+	var mounted []registry.Call
 	if was.name != info.GetName() {
-		p.records.restore(info.GetName(), p.volumes)
+		mounted = p.records.restore(info.GetName())
 	}
 	p.mu.Lock()
 	p.known = identity{info.GetName(), capabilities}
 	p.mu.Unlock()
+	for _, call := range mounted {
+		p.volumes.Expect(call.Volume, call.Kind, call.Path)
+	}
 	if was.name == "" {
 		close(p.identified)
 	}

@@ -62,8 +62,8 @@ func newRecorder(stateDir string, events event.Sink) (*recorder, error) {
 
 func (r *recorder) path(id registry.VolumeID) string { return id.StatePath(r.stateDir, recordsKind) }
 
-// restore loads a driver's files, and tells the inventory what should be mounted.
-func (r *recorder) restore(driver string, volumes *registry.Volumes) {
+// restore loads a driver's files, and returns the calls whose mounts should still be there.
+func (r *recorder) restore(driver string) (mounted []registry.Call) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A file's name is the driver's, then a digest of the handle, then ".json".
@@ -91,10 +91,11 @@ func (r *recorder) restore(driver string, volumes *registry.Volumes) {
 				delete(file.Paths, mountPath)
 				r.store(file.Volume)
 			} else if call.Mounted {
-				volumes.Expect(file.Volume, call.Kind, mountPath)
+				mounted = append(mounted, registry.Call{Volume: file.Volume, Kind: call.Kind, Path: mountPath})
 			}
 		}
 	}
+	return mounted
 }
 
 func (r *recorder) remember(id registry.VolumeID, path string, call recorded) {

@@ -127,7 +127,7 @@ func TestStatsOfAHungMountCostNoThreads(t *testing.T) {
 	b := newBed(t, driver.Config{Stats: true}, "--poll-interval=20ms", "--probe-timeout=1s")
 	v, pod, _ := b.app()
 	client := csi.NewNodeClient(b.driver.Dial())
-	v.SetFaults(filesystem.Faults{Hang: true})
+	hangAll(t, v)
 	for range 3 { // before the hang is known, the driver is asked, but only once
 		b.stats(client, v, pod)
 	}

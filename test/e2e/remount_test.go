@@ -73,6 +73,7 @@ func TestRepairRepeatsTheRequestsAfterARestart(t *testing.T) {
 	v.KillDaemon()
 	b.start()
 	node.AwaitCount[event.VolumeRecovered](b.monitor, 1, v.Match)
+	assert.Empty(t, node.All[event.RepairSkipped](b.monitor))
 
 	for method, empty := range map[driver.Method]proto.Message{driver.Stage: &csi.NodeStageVolumeRequest{}, driver.Publish: &csi.NodePublishVolumeRequest{}} {
 		calls := b.driver.Calls(method)
