@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"hash/crc32"
 	"maps"
 	"os"
 	"path/filepath"
@@ -47,6 +48,8 @@ type process struct {
 	pod, cgroup, program string
 	namespace            uint64
 	execed               bool
+	// mounts is a checksum of the first of them, which tells when a young container is still being set up.
+	mounts uint32
 	// hidden is true if its namespace may not be read, and unread if nothing could be, as for want of descriptors.
 	hidden, unread bool
 }
@@ -64,7 +67,7 @@ func (p *Pods) Refresh() (changed []string, err error) {
 	pods := map[string]struct{}{}
 	ended, err := p.census.Sweep(func(pid int) bool {
 		p.set(pid, readProcess(pid), pods)
-		return false // it may yet exec, after mounts of its own
+		return false // it may yet mount, and exec
 	})
 	for _, pid := range ended {
 		p.set(pid, process{}, pods)
@@ -100,6 +103,7 @@ func readProcess(pid int) process {
 	// Read in this order, a process that has execed is in its final namespace.
 	found.execed = hasExeced(read(pid, "stat"))
 	found.namespace = MountNamespace(pid)
+	found.mounts = crc32.ChecksumIEEE([]byte(read(pid, "mountinfo")))
 	exe, err := os.Readlink(Path(pid, "exe"))
 	found.hidden = os.IsPermission(err)
 	found.program = filepath.Base(strings.TrimSuffix(exe, " (deleted)"))

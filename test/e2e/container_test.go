@@ -5,7 +5,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strconv"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -213,6 +215,25 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 	b.driver.Restart() // both at once
 	check()
 	assert.Empty(t, node.All[event.PodRestartNeeded](b.monitor))
+}
+
+func TestContainerThatIsSeenHalfMadeIsNotedAgain(t *testing.T) {
+	b := newBed(t, driver.Config{})
+	v := b.volume()
+	pod := b.NewPod(v)
+	c := pod.StartSpec(node.ContainerSpec{Mounts: []node.Mount{{Volume: v, Path: "/data"}}, Hold: container.BeforePivot})
+	noted := func(text string) func() bool {
+		return func() bool {
+			return slices.ContainsFunc(b.stateFiles("containers"), func(file string) bool {
+				notes, _ := os.ReadFile(file)
+				return strings.Contains(string(notes), text)
+			})
+		}
+	}
+	node.Eventually(t, "it is noted", noted(`/data"`))
+	c.Resume()
+	b.NewPod(b.volume()) // any mount has new processes looked at
+	node.Eventually(t, "it is noted as it ended up", noted(`"path":"/data"`))
 }
 
 func TestNestedMountWithoutAMountPointIsRefused(t *testing.T) {

@@ -17,7 +17,6 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-
 // Not parallel: another test's daemon that exits at the same moment would explain the close.
 func TestCloseByADaemonThatLivesOnIsNoticed(t *testing.T) {
 	sandbox.NeedFUSE(t)
