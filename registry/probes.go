@@ -127,8 +127,11 @@ func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*sub
 			if own := v.ask(ctx, vol, s); !errors.Is(own.Err, errNotAsked) {
 				s.result = own
 			}
-			if s.result.Reason == event.Unresponsive {
-				answer, each = s.result, false
+			if lost := s.result; lost.Reason == event.Unresponsive || lost.Reason == event.Unreachable {
+				for _, member := range members { // the server went silent after the first had its answer
+					member.result = lost
+				}
+				return
 			}
 		}
 	}

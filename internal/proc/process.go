@@ -86,13 +86,24 @@ func OpenMountNamespace(pid int, expected uint64) (*os.File, error) {
 // container runtime sets the mounts up in a process that has not.
 func hasExeced(stat string) bool {
 	const forkNoExec = 0x40 // PF_FORKNOEXEC
+	flags, ok := flagsOf(stat)
+	return ok && flags&forkNoExec == 0
+}
+
+func isKernelThread(pid int) bool {
+	const kernelThread = 0x200000 // PF_KTHREAD
+	flags, _ := flagsOf(read(pid, "stat"))
+	return flags&kernelThread != 0
+}
+
+func flagsOf(stat string) (flags uint64, ok bool) {
 	// The command's name, in brackets, may hold anything. The flags are the seventh field after it.
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
 	if len(fields) < 7 {
-		return false
+		return 0, false
 	}
 	flags, err := strconv.ParseUint(fields[6], 10, 64)
-	return err == nil && flags&forkNoExec == 0
+	return flags, err == nil
 }
 
 // SeesNode reports whether the node's processes are visible from here. They

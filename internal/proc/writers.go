@@ -48,7 +48,7 @@ func FindWriter(devices []uint64) (string, error) {
 			how = "has a file open for writing"
 		case mapsWritable(string(maps), devices):
 			how = "has a file mapped for writing"
-		case sees[ns]: // a blocked thread does not say on which filesystem
+		case sees[ns] && !isKernelThread(pid): // a blocked thread does not say on which filesystem
 			how = blockedWriting(pid)
 		}
 		if how == "" {
