@@ -69,14 +69,8 @@ func (a *attempt) blank(m registry.Mount) error {
 	return errors.Join(err, cover(m, nil))
 }
 
-// lostRace reports whether kubelet, which nothing here can lock out, began to
-// tear the path down while it was being mounted. A teardown that waits behind
-// the proxy has yet to start, and will find the path as it expects.
-func (a *attempt) lostRace(m registry.Mount) bool {
-	return m.Abandoned() || a.lease.PodLeaving(m)
-}
-
-// undo takes back a mount that would keep kubelet from removing the pod.
+// undo takes back a mount that lost the race with kubelet, which a DaemonSet cannot
+// lock out. It would keep kubelet from removing the pod.
 func (a *attempt) undo(ctx context.Context, m registry.Mount) error {
 	if _, err := a.uncover(m); err != nil {
 		return err

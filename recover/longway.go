@@ -18,20 +18,8 @@ const landingCalls = 4
 // unpublish all, unstage, stage, publish. It never takes a mount that works.
 func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK error) error {
 	scope := slices.DeleteFunc(slices.Clone(broken), func(m registry.Mount) bool { return slices.Contains(a.remounted, m.Path) })
-	if scope[0].Kind == registry.Staging {
-		scope = a.volume.Mounts
-	}
-	for _, m := range scope {
-		err := a.mayUnmount(m)
-		switch {
-		case !a.lease.Wanted(m) || (m.Kind == registry.Staging && a.lease.TearingDown()):
-			err = errors.New("a pod of the volume is going away")
-		case !slices.Contains(sitesOf(broken), siteOf(m)):
-			err = fmt.Errorf("%s is not to be replaced, and unstaging would cut it off", m.Path)
-		}
-		if err != nil {
-			return fmt.Errorf("%w, and unpublishing is not safe: %w", falseOK, err)
-		}
+	if err := a.mayTakeDown(scope); err != nil {
+		return fmt.Errorf("%w, and unpublishing is not safe: %w", falseOK, err)
 	}
 
 	// With placeholders at every path, no call can reach the volume's files.
@@ -46,6 +34,29 @@ func (a *attempt) longWay(ctx context.Context, broken []registry.Mount, falseOK 
 		}
 	}
 	return a.mountAll(ctx, scope)
+}
+
+// mayTakeDown says why the long way may not be taken with these mounts.
+func (a *attempt) mayTakeDown(scope []registry.Mount) error {
+	for _, m := range scope {
+		if !a.lease.Wanted(m) {
+			return errors.New("a pod of the volume is going away")
+		}
+		if err := a.mayUnmount(m); err != nil {
+			return err
+		}
+	}
+	if scope[0].Kind != registry.Staging {
+		return nil
+	}
+	// The inventory may lag behind the table, so the kernel is asked who else depends on the staging path.
+	mounted, err := a.lease.Mounted()
+	for _, path := range mounted {
+		if !slices.ContainsFunc(scope, func(m registry.Mount) bool { return m.Path == path }) {
+			return fmt.Errorf("%s works, is new or is going away, and unstaging would cut it off", path)
+		}
+	}
+	return err
 }
 
 // mayUnmount says why the driver may not be asked to unpublish or unstage.
@@ -99,7 +110,7 @@ func (a *attempt) unmountOne(ctx context.Context, m registry.Mount) error {
 	if err == nil {
 		err = a.unmount(ctx, m)
 	}
-	if a.lostRace(m) {
+	if a.lease.GivenUp(m) {
 		removeAbandoned(m)
 		return err
 	}

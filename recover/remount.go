@@ -129,7 +129,7 @@ func (a *attempt) mountOne(ctx context.Context, m registry.Mount) error {
 		err = a.call(ctx, func(ctx context.Context) error { return a.mounter.Mount(ctx, m, a.from.alternative) })
 		err = a.judgeCall(ctx, m, err)
 	}
-	if a.lostRace(m) {
+	if a.lease.GivenUp(m) {
 		return a.undo(ctx, m)
 	}
 	if err != nil {

@@ -80,7 +80,7 @@ func (a *attempt) tidyPaths() error {
 		if known, found := a.volume.MountAt(s.Path); found {
 			m = known
 		}
-		if !m.Abandoned() && (a.lease == nil || !a.lease.PodLeaving(m)) {
+		if !m.Abandoned() && (a.lease == nil || !a.lease.GivenUp(m)) {
 			errs = append(errs, cover(m, nil))
 		}
 		// Nobody saw the end of the call that was under way, whichever it was.

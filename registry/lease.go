@@ -104,7 +104,7 @@ func (l *Lease) Probe(ctx context.Context, target watcher.Target) watcher.Result
 
 // Wanted reports whether, at this moment, the path is still to be mounted.
 func (l *Lease) Wanted(m Mount) bool {
-	if m.Abandoned() || l.PodLeaving(m) {
+	if l.GivenUp(m) {
 		return false
 	}
 	l.volumes.mu.Lock()
@@ -129,13 +129,22 @@ func (l *Lease) Record(outcome Outcome) {
 	}
 }
 
-// PodLeaving reports whether the API server now says that the path's pod is going away.
-func (l *Lease) PodLeaving(m Mount) bool { return l.volumes.podState(m.Pod.UID) == PodLeaving }
+// GivenUp reports whether kubelet is done with the path, or the API server now says that its
+// pod is going away. A teardown that waits behind the lease has yet to start, and does not count.
+func (l *Lease) GivenUp(m Mount) bool {
+	return m.Abandoned() || l.volumes.podState(m.Pod.UID) == PodLeaving
+}
 
-// TearingDown reports whether kubelet has begun to unmount a path that is still mounted.
-// Such a path is no longer among the volume's Mounts.
-func (l *Lease) TearingDown() bool {
-	l.volumes.mu.Lock()
-	defer l.volumes.mu.Unlock()
-	return slices.ContainsFunc(l.volume.records, func(r *record) bool { return r.leaving && r.mounted })
+// Mounted reads the whole table afresh, and returns each path where the volume is mounted.
+// A Volume's Mounts lack those that are newer than its check, and those being torn down.
+func (l *Lease) Mounted() (paths []string, err error) {
+	if err := l.volumes.scan(); err != nil {
+		return nil, err
+	}
+	for _, r := range l.volumes.copyRecords(l.volume) {
+		if r.mounted {
+			paths = append(paths, r.path)
+		}
+	}
+	return paths, nil
 }

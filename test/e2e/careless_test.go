@@ -327,29 +327,46 @@ func TestNothingIsMountedWhereAnUnpublishMayStillLand(t *testing.T) {
 }
 
 func TestLongWayNeverCutsOffAMountThatIsInUse(t *testing.T) {
-	for name, tc := range map[string]struct {
-		spoil func(*bed, *node.Volume)
-		want  string
-	}{
-		"that works": {want: "would cut it off", spoil: func(b *bed, v *node.Volume) {
+	// Each breaks the staging path, and returns the pod that depends on it.
+	for name, spoil := range map[string]func(*bed, *node.Volume, *node.Pod) *node.Pod{
+		"that works": func(b *bed, v *node.Volume, pod *node.Pod) *node.Pod {
 			require.NoError(b.t, unix.Unmount(v.StagingPath, unix.MNT_DETACH))
-		}},
-		"whose unpublish has failed": {want: "going away", spoil: func(b *bed, v *node.Volume) {
+			return pod
+		},
+		"whose unpublish has failed": func(b *bed, v *node.Volume, _ *node.Pod) *node.Pod {
 			b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Unpublish, Times: 1})
 			leaving := b.NewPod(v)
-			b.awaitKnown(v, leaving)
 			require.Error(b.t, leaving.TryDelete())
 			v.KillDaemon()
-		}},
+			return leaving
+		},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newBed(t, driver.Config{})
 			v, pod, _ := b.app()
 			b.awaitKnown(v, pod)
 			b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Stage})
-			tc.spoil(b, v)
-			assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, tc.want)
+			dependent := spoil(b, v, pod)
+			assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, dependent.Target(v))
 			assert.Empty(t, b.driver.Calls(driver.Unstage))
 		})
 	}
+}
+
+// With no event and no tick, only the repair's own reading of the table can find the newcomer.
+func TestLongWayNeverCutsOffAMountThatIsNew(t *testing.T) {
+	b := newBed(t, driver.Config{})
+	v, pod, _ := b.app()
+	b.monitor.Stop()
+	b.driver.BypassProxy()
+	newcomer := b.NewPod(v)
+	require.NoError(t, unix.Unmount(newcomer.Target(v), 0)) // its mount comes later
+	v.KillDaemon()
+	b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Stage}, driver.Fault{Kind: driver.HoldAfter, Method: driver.Stage, Times: 1})
+	b.start("--poll-only")
+	b.driver.AwaitHeld()
+	require.NoError(t, unix.Mount(pod.Target(v), newcomer.Target(v), "", unix.MS_BIND, ""))
+	b.driver.Release()
+	assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, newcomer.Target(v))
+	assert.Empty(t, b.driver.Calls(driver.Unpublish, driver.Unstage))
 }
