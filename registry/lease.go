@@ -19,6 +19,8 @@ type Lease struct {
 	volumes *Volumes
 	volume  *volume
 	cancel  context.CancelCauseFunc
+	// lagging is when the lease began, if the inventory then lagged behind the mount table.
+	lagging time.Time
 }
 
 // Outcome is what a repair did. The event that closes the outage reports it.
@@ -48,6 +50,9 @@ func (v *Volumes) Acquire(ctx context.Context, id VolumeID) (context.Context, *L
 	if err == nil {
 		select {
 		case vol.turn <- struct{}{}:
+			if v.stamp.Changed() {
+				lease.lagging = time.Now()
+			}
 			return ctx, lease, nil
 		case <-ctx.Done():
 			err = context.Cause(ctx)
@@ -89,10 +94,13 @@ func (l *Lease) Check(ctx context.Context) (Volume, error) {
 // Verify probes the volume after a fresh reading of its mounts, and of the processes.
 func (l *Lease) Verify(ctx context.Context) (Volume, error) {
 	l.volumes.findContainers()
-	if !l.volumes.lookUp(l.volume) {
-		if err := l.volumes.scan(); err != nil {
-			return Volume{}, err
-		}
+	// Looking the known paths up is enough, unless the volume may have had others all along.
+	err := l.volumes.scanSince(l.lagging)
+	if err == nil && !l.volumes.lookUp(l.volume) {
+		err = l.volumes.scan()
+	}
+	if err != nil {
+		return Volume{}, err
 	}
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }

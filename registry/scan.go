@@ -12,8 +12,10 @@ import (
 
 // scan brings the records up to date with the mount table, and has the volumes
 // that changed checked. Callers that wait together share one reading.
-func (v *Volumes) scan() error {
-	asked := time.Now()
+func (v *Volumes) scan() error { return v.scanSince(time.Now()) }
+
+// scanSince is scan, unless one has begun since the given time.
+func (v *Volumes) scanSince(asked time.Time) error {
 	v.scanning.Lock()
 	defer v.scanning.Unlock()
 	if v.scanned.After(asked) {
@@ -21,6 +23,7 @@ func (v *Volumes) scan() error {
 	}
 	began := time.Now()
 	v.tableChanged.Clear()
+	v.stamp.Renew()
 	table, err := mount.ReadTable(mount.OwnTable)
 	if failed := err != nil; failed != v.scanFailed {
 		if v.scanFailed = failed; failed {
@@ -30,7 +33,7 @@ func (v *Volumes) scan() error {
 		}
 	}
 	if err != nil {
-		v.rescanAtTick()
+		v.stamp.Close() // nothing is known of the table
 		return err
 	}
 	v.scanned = began

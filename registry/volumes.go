@@ -51,6 +51,9 @@ type Volumes struct {
 	started                                       chan struct{}
 	checks                                        sync.WaitGroup
 
+	// stamp tells whether the mount table has changed since the last scan.
+	stamp mount.Stamp
+
 	scanning   sync.Mutex // guards the next three
 	scanned    time.Time
 	scanFailed bool
@@ -98,6 +101,7 @@ func (v *Volumes) Started() <-chan struct{} { return v.started }
 
 // Run keeps the inventory true until ctx ends. It does not wait for probes that hang.
 func (v *Volumes) Run(ctx context.Context) {
+	defer v.stamp.Close()
 	v.recall()
 	v.setRunning(ctx)
 	var loops sync.WaitGroup
@@ -158,8 +162,6 @@ func (v *Volumes) RefreshPod(uid string) {
 
 func (v *Volumes) followTicks(ctx context.Context) {
 	started := sync.OnceFunc(func() { close(v.started) })
-	var stamp mount.Stamp
-	defer stamp.Close()
 	for {
 		select {
 		case <-ctx.Done():
@@ -175,7 +177,7 @@ func (v *Volumes) followTicks(ctx context.Context) {
 		rescan := v.rescan
 		v.rescan = false
 		v.mu.Unlock()
-		switch changed := stamp.Changed(); {
+		switch changed := v.stamp.Changed(); {
 		case changed && !rescan && v.scannedWithin(cmp.Or(v.opts.PollInterval, watcher.DefaultPollInterval)/2):
 			v.tableChanged.Send() // events are keeping up
 		case changed || rescan:
@@ -195,6 +197,7 @@ func (v *Volumes) findContainers() {
 
 // Survey looks once, in place of Run, and returns within about the probe timeout.
 func (v *Volumes) Survey(ctx context.Context) ([]Volume, error) {
+	defer v.stamp.Close()
 	if _, err := v.pods.Refresh(); err != nil {
 		return nil, err
 	}
