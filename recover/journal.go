@@ -40,6 +40,8 @@ type journal struct {
 	InUse    server  `json:"inUse,omitzero"`
 	Failed   *server `json:"failed,omitempty"`
 	Original string  `json:"original,omitempty"`
+	// Staged names the staging that InUse holds for; see stagedAt.
+	Staged time.Time `json:"staged,omitzero"`
 }
 
 // site is a staging or a target path.

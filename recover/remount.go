@@ -83,19 +83,6 @@ func (a *attempt) fallBack(ctx context.Context, mounts []registry.Mount, failure
 	return failure
 }
 
-// adopt notes that the volume is now mounted from this server.
-func (a *attempt) adopt(from server) {
-	a.changed = true
-	outcome := registry.Outcome{Action: event.ActionRemount}
-	if from.Fingerprint != a.journal.InUse.Fingerprint {
-		outcome.Action = event.ActionFailover
-		subject := subjectOf(a.volume)
-		a.healer.opts.Events.Emit(event.VolumeFailedOver{Volume: subject, Alternative: from.Number, Address: from.Address})
-	}
-	a.journal.InUse, a.journal.Failed = from, nil
-	a.lease.Record(outcome)
-}
-
 // mountAll stops at a staging path that fails. One pod's failure does not stop the next pod's.
 func (a *attempt) mountAll(ctx context.Context, mounts []registry.Mount) error {
 	var errs []error

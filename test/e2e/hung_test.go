@@ -197,3 +197,43 @@ func TestHungNestedVolumeDoesNotBlockTheMonitor(t *testing.T) {
 	assert.Contains(t, node.Await[event.PodRestartNeeded](b.monitor).Detail, "which is Unresponsive")
 	b.monitor.Stop()
 }
+
+// failOver hangs a volume of a bed that has the anywhere rule, and waits until nothing is left of its old mount.
+func (b *bed) failOver(v *node.Volume) {
+	b.t.Helper()
+	resume := hangAll(b.t, v)
+	require.Equal(b.t, event.ActionFailover, node.Await[event.VolumeRecovered](b.monitor).Action)
+	resume()
+	node.Eventually(b.t, "the old daemon ends", func() bool { return len(v.Daemons()) == 1 })
+}
+
+func TestAlternativeIsRememberedForAsLongAsTheVolumeStaysStaged(t *testing.T) {
+	for want, replace := range map[string]func(*bed, *node.Volume, *node.Pod) *node.Pod{
+		"b": func(b *bed, v *node.Volume, old *node.Pod) *node.Pod {
+			defer old.Delete()
+			return b.NewPod(v)
+		},
+		"": func(b *bed, v *node.Volume, old *node.Pod) *node.Pod {
+			old.Delete()
+			return b.NewPod(v)
+		},
+	} {
+		t.Run("server="+want, func(t *testing.T) {
+			b := newBed(t, driver.Config{}, "--poll-interval=20ms", "--probe-timeout=1s", "--hang-grace=1s")
+			rule := b.configure(anywhere(true))
+			b.restart(rule)
+			v, pod, _ := b.app()
+			b.failOver(v)
+
+			b.monitor.Stop()
+			b.driver.BypassProxy()
+			pod = replace(b, v, pod)
+			b.driver.UseProxy()
+			b.start(rule)
+			pod.Publish(v, node.Claim{})
+			b.killAndRecover(v)
+			servers := b.servers()
+			assert.Equal(t, want, servers[len(servers)-1])
+		})
+	}
+}
