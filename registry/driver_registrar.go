@@ -7,6 +7,8 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/csi-medic/csi-medic/internal/socket"
 )
 
 const registrarTimeout = 2 * time.Second
@@ -31,9 +33,9 @@ type driverRegistrar struct {
 
 // startAsking asks a registrar who it is, beside all others. A fresh one may be
 // between bind and listen, so it is asked for a while. Clients.mu must be held.
-func (d *driverRegistry) startAsking(socket clientSocket, fresh bool) {
+func (d *driverRegistry) startAsking(at clientSocket, fresh bool) {
 	ctx, stop := context.WithCancel(d.cache.life)
-	r := &driverRegistrar{socket: socket, state: registrarRetrying, stop: stop}
+	r := &driverRegistrar{socket: at, state: registrarRetrying, stop: stop}
 	var retry backoff.BackOff = &backoff.StopBackOff{}
 	if fresh {
 		r.state = registrarNew
@@ -42,11 +44,11 @@ func (d *driverRegistry) startAsking(socket clientSocket, fresh bool) {
 			backoff.WithMultiplier(2),
 			backoff.WithMaxInterval(dialRetryLongest)), dialRetries)
 	}
-	d.registrars[socket.path] = r
+	d.registrars[at.path] = r
 	d.cache.spawn(func() {
 		defer stop()
 		info, err := backoff.RetryNotifyWithData(
-			func() (*registration.PluginInfo, error) { return askRegistrar(ctx, socket.path) },
+			func() (*registration.PluginInfo, error) { return askRegistrar(ctx, at.path) },
 			backoff.WithContext(retry, ctx),
 			func(error, time.Duration) { d.record(r, registrarRetrying, nil) })
 		if err != nil {
@@ -66,7 +68,7 @@ func (d *driverRegistry) record(r *driverRegistrar, state registrarState, info *
 	r.state = state
 	if info.GetType() == registration.CSIPlugin && driverName.MatchString(info.GetName()) {
 		r.driver = info.GetName()
-		r.endpoint = endpointPath(cmp.Or(info.GetEndpoint(), r.socket.path))
+		r.endpoint = socket.PathOf(cmp.Or(info.GetEndpoint(), r.socket.path))
 	}
 	d.changed(r)
 }

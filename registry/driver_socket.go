@@ -3,23 +3,19 @@ package registry
 import (
 	"context"
 	"path/filepath"
-	"strings"
+
+	"github.com/csi-medic/csi-medic/internal/socket"
 )
 
-// NewDriver returns a cache of the one driver that listens at socket, a path
+// NewDriver returns a cache of the one driver that listens at endpoint, a path
 // or a unix:// address. Get and Await ignore the name that they are given, and
 // List and OnAnswer give an empty one. opts.Dirs is ignored.
-func NewDriver(socket string, opts ClientOptions) *Clients {
-	path := endpointPath(socket)
+func NewDriver(endpoint string, opts ClientOptions) *Clients {
+	path := socket.PathOf(endpoint)
 	opts.Dirs = []string{filepath.Dir(path)}
 	c := newClients(opts)
 	c.locator = driverSocket(path)
 	return c
-}
-
-// endpointPath returns the path of an endpoint that may have a unix scheme.
-func endpointPath(endpoint string) string {
-	return filepath.Clean(strings.TrimPrefix(endpoint, "unix://"))
 }
 
 // driverSocket locates every name at one path.

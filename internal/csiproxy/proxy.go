@@ -76,8 +76,8 @@ func New(opts Options) (*Proxy, error) {
 }
 
 func socketPath(address string) (string, error) {
-	path := strings.TrimPrefix(strings.TrimPrefix(address, "unix://"), "unix:")
-	if path == "" || strings.Contains(path, "://") {
+	path := socket.PathOf(address)
+	if path == "." || strings.Contains(strings.TrimPrefix(address, "unix://"), "://") {
 		return "", fmt.Errorf("%q is neither a path nor a unix:// address", address)
 	}
 	return filepath.Abs(path)

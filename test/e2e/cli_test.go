@@ -67,3 +67,14 @@ func TestTextLogHasTheSameEvents(t *testing.T) {
 	node.Eventually(t, "the monitor starts", func() bool { return strings.Contains(m.Log(), `event="MonitorStarted" node="node"`) })
 	m.Stop()
 }
+
+func TestEverySpellingOfAnAddressReachesTheDriver(t *testing.T) {
+	for _, scheme := range []string{"", "unix:", "unix://"} {
+		t.Run(scheme, func(t *testing.T) {
+			b := newBed(t, driver.Config{})
+			b.restart("--csi-address="+scheme+b.driver.Endpoint, "--csi-listen="+scheme+b.driver.ProxySocket)
+			v, _, _ := b.app()
+			b.killAndRecover(v)
+		})
+	}
+}
