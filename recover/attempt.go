@@ -166,6 +166,7 @@ const lateRounds = 3
 // mend carries a decision out: the host first, then the binds, then the proof.
 func (a *attempt) mend(ctx context.Context, d decision) error {
 	a.journal.Sites, a.journal.Repairing = sitesOf(a.volume.Mounts), true
+	a.owed, a.pending = slices.Clone(a.journal.Swaps), slices.Clone(a.journal.Swaps)
 	a.expect(d)
 	hostErr := a.remount(ctx, d)
 	for range lateRounds {
@@ -179,7 +180,7 @@ func (a *attempt) mend(ctx context.Context, d decision) error {
 			return cmp.Or(hostErr, err)
 		}
 		late := decide(a.situation(a.volume, a.allowed)).rebind
-		d = decision{rebind: slices.DeleteFunc(late, func(b registry.Bind) bool { return a.tried[keyOf(b)] || !a.works(b.Target) })}
+		d = decision{rebind: slices.DeleteFunc(late, func(b registry.Bind) bool { return among(a.tried, b) || !a.works(b.Target) })}
 		if d.empty() || a.checkPendingWrites(ctx, d) != nil {
 			break
 		}

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -69,7 +68,7 @@ func (a *attempt) verify(ctx context.Context, m registry.Mount) error {
 	if !point.Mounted {
 		return errFalseOK
 	}
-	if point.Device == a.answered && point.Device != 0 && !strings.HasPrefix(m.Type, "nfs") {
+	if point.Device == a.answered && point.Device != 0 && !(mount.Entry{Type: m.Type}).IsNFS() {
 		return nil // a bind of the filesystem that has just answered
 	}
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.

@@ -40,7 +40,7 @@ func (a *attempt) uncover(m registry.Mount) (top *os.File, err error) {
 }
 
 // detachIsFinal reports whether the mount goes through a local tunnel, which does not survive its absence.
-func detachIsFinal(m registry.Mount) bool { return isLoopback(m.Server) }
+func detachIsFinal(m registry.Mount) bool { return mount.IsTunnel(m.Server) }
 
 // cover leaves the path mounted, with the old mount or else a placeholder, so
 // that a writer gets an error rather than the node's disk.

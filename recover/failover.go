@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -62,7 +63,7 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 	}
 	// Detaching a mount that goes through a local tunnel is final: the EFS
 	// watchdog ends the tunnel of any mount that has left the table for a while.
-	tunnel := isLoopback(hung.Server)
+	tunnel := mount.IsTunnel(hung.Server)
 	var refusals []string
 	for _, c := range ring {
 		address := c.Address
@@ -78,7 +79,7 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 				continue
 			}
 		case c.Number == 0 && lost >= 0:
-			if address = j.journal.Original; isLoopback(address) {
+			if address = j.journal.Original; mount.IsTunnel(address) {
 				continue
 			}
 		}
@@ -100,13 +101,13 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 
 func noServer(hung registry.Mount, refusals []string) *Skip {
 	switch {
-	case isLoopback(hung.Server):
+	case mount.IsTunnel(hung.Server):
 		return skipf(event.LocalTunnel, "%s", strings.Join(append([]string{
 			hung.Server + " is a local tunnel, whose answer says nothing of the server, and detaching is final: " +
 				"it takes an alternative whose address answers"}, refusals...), "; "))
 	case len(refusals) > 0:
 		return skipf(event.ServerDown, "%s", strings.Join(refusals, "; "))
-	case hung.Type == "fuse" || strings.HasPrefix(hung.Type, "fuse."):
+	case mount.Entry{Type: hung.Type}.IsFUSE():
 		return skipf(event.DaemonHung, "the FUSE daemon is alive and may hold data, or wake beside a second one; end it to have the volume repaired")
 	default:
 		return skipf(event.ServerDown, "the server's address is not known, and no alternative is configured")
@@ -119,9 +120,4 @@ func answers(ctx context.Context, address string) error {
 		return fmt.Errorf("%s does not answer: %w", address, err)
 	}
 	return conn.Close()
-}
-
-func isLoopback(address string) bool {
-	host, _, _ := net.SplitHostPort(address)
-	return host == "localhost" || net.ParseIP(host).IsLoopback()
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/registry"
 )
 
@@ -94,7 +95,7 @@ func (p Policy) Validate() error {
 			}
 			if host, port, err := net.SplitHostPort(alt.Address); alt.Address != "" && (err != nil || host == "" || port == "") {
 				wrong(key+".address", fmt.Sprintf("%q is not HOST:PORT", alt.Address))
-			} else if isLoopback(alt.Address) {
+			} else if mount.IsTunnel(alt.Address) {
 				wrong(key+".address", "is a loopback address, whose answer says nothing of a server")
 			}
 		}

@@ -14,10 +14,6 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-type bindKey struct{ container, path string }
-
-func keyOf(b registry.Bind) bindKey { return bindKey{b.Container.ID, b.Path} }
-
 // errBindGone says that there is nothing left to replace: the container has
 // exited, or the mount at the path is no longer the one that was found stale.
 var errBindGone = errors.New("the bind is gone")
@@ -26,23 +22,19 @@ var errBindGone = errors.New("the bind is gone")
 type rebinding struct {
 	// pending holds those still to be replaced, and owed those that an earlier attempt left half replaced.
 	pending, owed []registry.Bind
-	tried         map[bindKey]bool
+	tried         []registry.Bind
 	replaced      []replacement
 	recorded      int   // how many of replaced the registry has been told of
 	bindErr       error // the first failure
 }
 
 func among(binds []registry.Bind, b registry.Bind) bool {
-	return slices.ContainsFunc(binds, func(other registry.Bind) bool { return keyOf(other) == keyOf(b) })
+	return slices.ContainsFunc(binds, b.Same)
 }
 
-// expect takes on a decision's binds, and at first those that are owed.
+// expect takes on a decision's binds.
 func (a *attempt) expect(d decision) {
 	a.held.hung = a.held.hung || len(d.living()) > 0
-	if a.tried == nil {
-		a.tried, a.owed = map[bindKey]bool{}, slices.Clone(a.journal.Swaps)
-		a.pending = slices.Clone(a.owed)
-	}
 	for _, bind := range d.rebind {
 		if !among(a.pending, bind) {
 			a.pending = append(a.pending, bind)
@@ -66,7 +58,7 @@ func (a *attempt) rebind(ctx context.Context, which func(registry.Bind) bool) {
 		return true
 	})
 	before := a.journal.Swaps
-	unfinished := slices.DeleteFunc(slices.Clone(before), func(b registry.Bind) bool { return !among(a.pending, b) && !a.tried[keyOf(b)] })
+	unfinished := slices.DeleteFunc(slices.Clone(before), func(b registry.Bind) bool { return !among(a.pending, b) && !among(a.tried, b) })
 	if a.journal.Swaps = slices.Concat(due, unfinished); len(due) == 0 {
 		return
 	}
@@ -75,7 +67,7 @@ func (a *attempt) rebind(ctx context.Context, which func(registry.Bind) bool) {
 		return
 	}
 	for _, bind := range due {
-		a.tried[keyOf(bind)] = true
+		a.tried = append(a.tried, bind)
 		err := a.rebindOne(context.WithoutCancel(ctx), bind)
 		if errors.Is(err, errHalfSwapped) {
 			unfinished = append(unfinished, bind)
@@ -107,7 +99,7 @@ func (a *attempt) rebindOne(ctx context.Context, bind registry.Bind) error {
 }
 
 func (a *attempt) hasReplaced(bind registry.Bind) bool {
-	return slices.ContainsFunc(a.replaced, func(r replacement) bool { return keyOf(r.bind) == keyOf(bind) })
+	return slices.ContainsFunc(a.replaced, func(r replacement) bool { return r.bind.Same(bind) })
 }
 
 func (a *attempt) recordReplaced() {

@@ -9,7 +9,6 @@ import (
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
-	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // unstack leaves one mount at each path where our calls have piled up several.
@@ -47,12 +46,8 @@ func (a *attempt) flatten(ctx context.Context, m registry.Mount) (replacedBottom
 		return false, err
 	}
 	defer parent.Close()
-	resolved, err := os.Readlink(mount.Namespace{}.PathOf(parent))
-	if err != nil {
-		return false, err
-	}
 	// Read afresh: flattening a peer has popped this pile too.
-	pile := table.Pile(filepath.Join(resolved, filepath.Base(m.Path)))
+	pile := table.Pile(mount.Resolve(m.Path))
 
 	var best *os.File
 	for i, layer := range pile {
@@ -63,7 +58,7 @@ func (a *attempt) flatten(ctx context.Context, m registry.Mount) (replacedBottom
 			return false, err
 		}
 		if i == len(pile)-1 {
-			dead := placeholder || result.Reason == event.Disconnected || result.Reason == event.Stale
+			dead := placeholder || result.Dead()
 			if works || best == nil || (!dead && !a.mayReplaceLiving(ctx, layer.Device)) {
 				return false, nil
 			}

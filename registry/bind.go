@@ -67,4 +67,7 @@ type Nested struct {
 // bindKey tells a bind from all others on the node.
 type bindKey struct{ container, path string }
 
+// Same reports whether both are the same place in the same container, whatever each found there.
+func (b Bind) Same(other Bind) bool { return b.key() == other.key() }
+
 func (b Bind) key() bindKey { return bindKey{b.Container.ID, b.Path} }

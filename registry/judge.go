@@ -69,7 +69,7 @@ func (s *sighting) judge(l *look, result watcher.Result, superseded []uint64) {
 		s.Health = Health{}
 	}
 	if result.Err == nil || result.Reason != "" {
-		s.Dead = result.Reason == event.Disconnected || result.Reason == event.Stale
+		s.Dead = result.Dead()
 	}
 	s.Dead = s.Dead || s.Bare || placeholder || (l.standIn && !differs)
 	s.works = result.Err == nil && !s.Faulty()

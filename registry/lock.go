@@ -67,7 +67,7 @@ const touchPatience = time.Second
 // and any other call waits for it. A path that the call leaves mounted is expected
 // to stay so, as with Expect.
 func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool), err error) {
-	resolved := resolveMountPoint(call.Path)
+	resolved := mount.Resolve(call.Path)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	r := v.recordFor(call.Volume, call.Kind, call.Path, resolved)
@@ -117,7 +117,7 @@ func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool
 // Expect says that the volume belongs at path until a teardown is begun. The
 // path may lie anywhere. If nothing is mounted there, the volume is NotMounted.
 func (v *Volumes) Expect(id VolumeID, kind MountKind, path string) {
-	resolved := resolveMountPoint(path)
+	resolved := mount.Resolve(path)
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	r := v.recordFor(id, kind, path, resolved)

@@ -5,6 +5,7 @@ import (
 	"reflect"
 	"slices"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/statefile"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -102,10 +103,10 @@ func (v *Volumes) recall() {
 }
 
 func (v *Volumes) recallTarget(bind Bind) {
-	resolved := resolveMountPoint(bind.Target)
+	resolved := mount.Resolve(bind.Target)
 	p, inLayout := v.placeOf(resolved)
-	data, ok := readVolumeData(resolved)
-	if point, err := mount.Stat(resolved); err != nil || point.Mounted || !inLayout || !ok || (v.opts.Accept != nil && !v.opts.Accept(data.Driver)) {
+	data, errData := kubeletdir.ReadData(resolved)
+	if point, err := mount.Stat(resolved); err != nil || point.Mounted || !inLayout || errData != nil || (v.opts.Accept != nil && !v.opts.Accept(data.Driver)) {
 		return
 	}
 	v.mu.Lock()
@@ -113,7 +114,7 @@ func (v *Volumes) recallTarget(bind Bind) {
 	if v.records[resolved] == nil {
 		r := v.add(VolumeID{data.Driver, data.Handle}, p, bind.Target, resolved)
 		// Enough to say that it was mounted. Only volumes that are not block-backed have notes.
-		r.ephemeral, r.entry.Type = data.Mode == "Ephemeral", bind.Type
+		r.ephemeral, r.entry.Type = data.Ephemeral(), bind.Type
 	}
 }
 

@@ -2,7 +2,6 @@ package registry
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 	"time"
 
@@ -164,7 +163,7 @@ func (r *record) describe(state PodState) Mount {
 }
 
 func describeServer(server string) string {
-	if address, err := netip.ParseAddrPort(server); err == nil && address.Addr().IsLoopback() {
+	if mount.IsTunnel(server) {
 		return "through the local tunnel " + server
 	}
 	return "server " + server

@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -47,7 +48,7 @@ func (v *Volumes) scanSince(asked time.Time) error {
 		if v.records[f.resolved] == nil {
 			rel, _ := mount.Below(v.resolvedDir, f.resolved)
 			r := v.add(VolumeID{f.Driver, f.Handle}, f.place, filepath.Join(v.opts.KubeletDir, rel), f.resolved)
-			r.ephemeral = f.Mode == "Ephemeral"
+			r.ephemeral = f.Ephemeral()
 		}
 	}
 	v.apply(stacks)
@@ -95,7 +96,7 @@ func (v *Volumes) rescanAtTick() {
 
 type discovery struct {
 	place
-	volumeData
+	kubeletdir.Data
 	resolved string
 }
 
@@ -113,17 +114,18 @@ func (v *Volumes) discover(stacks []mount.Stack) []discovery {
 	v.mu.Unlock()
 
 	var found []discovery
-	foreign := map[string]volumeData{}
+	foreign := map[string]kubeletdir.Data{}
 	for _, d := range unknown {
 		data, ok := v.foreign[d.resolved]
 		if !ok {
-			if data, ok = readVolumeData(d.resolved); !ok {
+			var err error
+			if data, err = kubeletdir.ReadData(d.resolved); err != nil {
 				v.rescanAtTick()
 				continue
 			}
 		}
 		// A clone, so that the record does not keep the whole table's text alive.
-		d.volumeData, d.resolved = data, strings.Clone(d.resolved)
+		d.Data, d.resolved = data, strings.Clone(d.resolved)
 		if v.opts.Accept != nil && !v.opts.Accept(data.Driver) {
 			foreign[d.resolved] = data
 			continue
@@ -133,13 +135,6 @@ func (v *Volumes) discover(stacks []mount.Stack) []discovery {
 	}
 	v.foreign = foreign
 	return found
-}
-
-func (v *Volumes) placeOf(resolved string) (place, bool) {
-	if rel, ok := mount.Below(v.resolvedDir, resolved); ok && v.resolvedDir != "" {
-		return parsePlace(rel)
-	}
-	return place{}, false
 }
 
 // apply gives each record its line of the table.

@@ -1,10 +1,13 @@
 package registry
 
 import (
+	"errors"
+	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 )
@@ -27,4 +30,15 @@ func TestSecretsAreRedactedWhereverAndHoweverTheyAppear(t *testing.T) {
 	}
 	assert.True(t, requests.HoldSecrets())
 	assert.False(t, Requests{Stage: &csi.NodeStageVolumeRequest{VolumeContext: map[string]string{"secretProviderClass": "vault"}}}.HoldSecrets())
+}
+
+func FuzzRedact(f *testing.F) {
+	f.Add("hunter2", "login failed: ")
+	f.Fuzz(func(t *testing.T, secret, before string) {
+		if strings.TrimSpace(secret) == "" || strings.ContainsAny(secret, "[]…") || strings.Contains("redacted", secret) {
+			return
+		}
+		requests := Requests{Stage: &csi.NodeStageVolumeRequest{Secrets: map[string]string{"k": secret}}}
+		require.NotContains(t, status.Convert(requests.Redact(errors.New(before+secret))).Message(), secret)
+	})
 }

@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/internal/proc"
@@ -57,7 +58,7 @@ type Volumes struct {
 	scanning   sync.Mutex // guards the next three
 	scanned    time.Time
 	scanFailed bool
-	foreign    map[string]volumeData // of mounts whose driver is not accepted
+	foreign    map[string]kubeletdir.Data // of mounts whose driver is not accepted
 
 	// mu guards all below, and the volumes and records that they lead to.
 	mu      sync.Mutex

@@ -42,6 +42,9 @@ type Result struct {
 	Took  time.Duration
 }
 
+// Dead reports whether the mount will never work again, so that no write can be pending on it.
+func (r Result) Dead() bool { return r.Reason == event.Disconnected || r.Reason == event.Stale }
+
 // Hooks tell a caller about its probe. Either may be nil.
 type Hooks struct {
 	// Released is called once, when the probe no longer keeps the mount busy.

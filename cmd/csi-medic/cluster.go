@@ -111,7 +111,7 @@ func (d *daemon) reportToCluster() error {
 		d.base = append(d.base, monitor.Loop(recorder.Run, nil))
 	}
 	if features.Condition {
-		conditions := kube.NewConditions(f.pods, f.kubeletDir, d.emit)
+		conditions := kube.NewConditions(f.pods, d.emit)
 		d.volumes.Subscribe(conditions.Notice)
 		d.sinks = append(d.sinks, conditions.Observe)
 		d.base = append(d.base, monitor.Loop(conditions.Run, nil))

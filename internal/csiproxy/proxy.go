@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/csi-medic/csi-medic/internal/forward"
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/socket"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -88,10 +89,7 @@ func resolve(path string) string {
 	if resolved, err := filepath.EvalSymlinks(path); err == nil {
 		return resolved
 	}
-	if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
-		return filepath.Join(dir, filepath.Base(path))
-	}
-	return path
+	return mount.Resolve(path)
 }
 
 // Close removes the socket of a proxy that will not run.

@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/registry"
@@ -23,10 +24,9 @@ import (
 // Conditions keeps the pod condition true to the volumes. It compares with the
 // cached pod, so it makes a call only where the two differ.
 type Conditions struct {
-	pods       *Pods
-	kubeletDir string
-	trouble    trouble
-	wake       pace.Signal
+	pods    *Pods
+	trouble trouble
+	wake    pace.Signal
 	// sent holds what was written to each pod and has not come back by the watch. Run owns it.
 	sent map[string]verdict
 
@@ -39,9 +39,9 @@ type Conditions struct {
 type podVolume struct{ uid, name string }
 
 // NewConditions must be called before pods.Run.
-func NewConditions(pods *Pods, kubeletDir string, events event.Sink) *Conditions {
+func NewConditions(pods *Pods, events event.Sink) *Conditions {
 	c := &Conditions{
-		pods: pods, kubeletDir: kubeletDir, trouble: trouble{events: events, resource: "pods/status"}, wake: pace.NewSignal(),
+		pods: pods, trouble: trouble{events: events, resource: "pods/status"}, wake: pace.NewSignal(),
 		sent: map[string]verdict{}, volumes: map[registry.VolumeID]map[podVolume]finding{}, stranded: map[string]time.Time{}, due: map[string]struct{}{},
 	}
 	pods.Subscribe(c.review)
@@ -142,7 +142,7 @@ func (c *Conditions) reconcile(ctx context.Context, uid string) error {
 	}
 	wanted := c.standingOf(uid).judge(&p, func() []string {
 		table, _ := mount.ReadTable(mount.OwnTable) // without it, the volume that failed is still waited for
-		return volumeNames(table, c.kubeletDir, uid)
+		return volumeNames(table, uid)
 	})
 	if wanted == p.condition {
 		return nil
@@ -154,6 +154,19 @@ func (c *Conditions) reconcile(ctx context.Context, uid string) error {
 		return nil // the pod has gone, or another has its name
 	}
 	return err
+}
+
+// volumeNames returns kubelet's names for those of a pod's CSI volumes that the inventory takes in: the
+// ones that are mounted and have their data. The inventory itself lists a volume only after its first check.
+func volumeNames(table mount.Table, uid string) (names []string) {
+	for _, entry := range table {
+		if place, ok := kubeletdir.ParseTarget(entry.Path); ok && place.Pod == uid {
+			if _, err := kubeletdir.ReadData(entry.Path); err == nil {
+				names = append(names, place.Name)
+			}
+		}
+	}
+	return names
 }
 
 func (c *Conditions) standingOf(uid string) standing {

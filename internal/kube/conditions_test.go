@@ -20,7 +20,7 @@ func TestConditionIsWrittenOnlyForAGateOrAChange(t *testing.T) {
 	gated.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: ConditionType}}
 	s := newServer(t, gated, podWith("web", "data"))
 	pods := s.newPods()
-	conditions := NewConditions(pods, t.TempDir(), s.emit)
+	conditions := NewConditions(pods, s.emit)
 	conditions.Notice(volumeOf("", "web"))
 	s.follow(t, pods)
 	run(t, conditions.Run)
@@ -56,7 +56,7 @@ func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 }
 
 func TestFaultOfTheStagingPathAloneLeavesPodsReady(t *testing.T) {
-	conditions := NewConditions(newServer(t).newPods(), t.TempDir(), nil)
+	conditions := NewConditions(newServer(t).newPods(), nil)
 	conditions.Notice(faultyAtStaging("web"))
 	assert.Equal(t, map[string]finding{"pv": {}}, conditions.standingOf("web").findings)
 }
@@ -68,12 +68,12 @@ func TestVolumeThatTheInventoryNeverHoldsIsNotWaitedFor(t *testing.T) {
 	for name, data := range map[string]string{"mounted": whole, "unmounted": whole, "cut": whole[:9]} {
 		dir := filepath.Join(kubeletDir, "pods/web/volumes/kubernetes.io~csi", name)
 		require.NoError(t, os.MkdirAll(dir, 0o700))
-		require.NoError(t, os.WriteFile(filepath.Join(dir, volumeDataFile), []byte(data), 0o600))
+		require.NoError(t, os.WriteFile(filepath.Join(dir, "vol_data.json"), []byte(data), 0o600))
 		if name != "unmounted" {
 			table = append(table, mount.Entry{Path: filepath.Join(dir, "mount")})
 		}
 	}
-	assert.Equal(t, []string{"mounted"}, volumeNames(table, kubeletDir, "web"))
+	assert.Equal(t, []string{"mounted"}, volumeNames(table, "web"))
 }
 
 // startedAt gives a pod one running container for each time.

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/registry"
 )
 
@@ -125,7 +126,8 @@ func (in *inputs) requests() (registry.Requests, error) {
 
 func (in *inputs) capability(t terms, p *pod, path string) *csi.VolumeCapability {
 	mount := &csi.VolumeCapability_MountVolume{FsType: t.fsType, MountFlags: slices.Clone(t.options)}
-	if label := seLinuxContext(path); label != "" {
+	data, _ := kubeletdir.ReadData(path) // without it kubelet is done with the path, which will not be mounted
+	if label := data.SELinuxContext; label != "" {
 		mount.MountFlags = append(mount.MountFlags, fmt.Sprintf("context=%q", label))
 	}
 	if p.fsGroup != nil && in.can(csi.NodeServiceCapability_RPC_VOLUME_MOUNT_GROUP) {

@@ -13,6 +13,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 )
@@ -88,7 +89,7 @@ func (s Source) Requests(ctx context.Context, volume registry.Volume) (registry.
 
 func (s Source) inputsOf(volume registry.Volume) *inputs {
 	in := &inputs{
-		id: volume.ID, node: s.Pods.client.node, stagingPath: stagingPath(s.KubeletDir, volume.ID),
+		id: volume.ID, node: s.Pods.client.node, stagingPath: kubeletdir.StagingPath(s.KubeletDir, volume.ID.Driver, volume.ID.Handle),
 		volumes: map[string]*corev1.PersistentVolume{}, secrets: map[corev1.SecretReference]*corev1.Secret{},
 	}
 	for _, m := range volume.Mounts {

@@ -6,10 +6,10 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/probechild"
 	"github.com/csi-medic/csi-medic/registry"
@@ -83,9 +83,9 @@ func checkReadable(kubeletDir string) error {
 	}
 	table, err := mount.ReadTable(mount.OwnTable)
 	for _, entry := range table {
-		rel, below := mount.Below(pods, entry.Path)
-		if target, _ := filepath.Match("*/volumes/kubernetes.io~csi/*/mount", rel); below && target {
-			if _, err := os.ReadFile(strings.TrimSuffix(entry.Path, "mount") + "vol_data.json"); errors.Is(err, os.ErrPermission) {
+		_, below := mount.Below(pods, entry.Path)
+		if _, target := kubeletdir.ParseTarget(entry.Path); below && target {
+			if _, err := kubeletdir.ReadData(entry.Path); errors.Is(err, os.ErrPermission) {
 				return err
 			}
 		}

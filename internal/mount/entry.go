@@ -89,6 +89,12 @@ func (e Entry) Server() string {
 	return net.JoinHostPort(host, port)
 }
 
+// IsTunnel reports whether a server's address is this machine's own, which says nothing of the server behind it.
+func IsTunnel(server string) bool {
+	host, _, _ := net.SplitHostPort(server)
+	return host == "localhost" || net.ParseIP(host).IsLoopback()
+}
+
 // HasOption reports whether a comma-separated list holds the named option.
 func HasOption(options, name string) bool {
 	_, ok := Option(options, name)

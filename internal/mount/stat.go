@@ -92,3 +92,12 @@ func ID(file *os.File) (int, error) {
 	}
 	return id, nil
 }
+
+// Resolve returns a path as the mount table spells it, without looking into what is mounted there.
+func Resolve(path string) string {
+	path = filepath.Clean(path)
+	if dir, err := filepath.EvalSymlinks(filepath.Dir(path)); err == nil {
+		return filepath.Join(dir, filepath.Base(path))
+	}
+	return path
+}
