@@ -17,6 +17,13 @@ linters:
           deny:
           - {pkg: k8s.io/client-go, desc: drivers import these packages}
           - {pkg: github.com/prometheus, desc: drivers import these packages}
+        leaves:
+          files:
+          - "**/internal/{forward,kubeletdir,mount,pace,proc,socket,statefile}/*.go"
+          - "**/watcher/event/*.go"
+          - "!$test"
+          deny:
+          - {pkg: github.com/csi-medic/csi-medic, desc: a leaf imports nothing of ours}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

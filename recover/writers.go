@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/proc"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -46,7 +47,7 @@ func checkNoWriters(ctx context.Context, devices []uint64) error {
 	}
 	found := make(chan error, 1)
 	go func() {
-		writer, err := proc.FindWriter(devices)
+		writer, err := proc.FindWriter(devices, func(pid int) (bool, []string) { return mountsOf(pid, devices) })
 		if writer != "" {
 			err = errors.New(writer)
 		}
@@ -63,6 +64,18 @@ func checkNoWriters(ctx context.Context, devices []uint64) error {
 		}
 		return nil
 	}
+}
+
+// mountsOf reports whether a process has one of the filesystems mounted, and from which NFS servers.
+func mountsOf(pid int, devices []uint64) (has bool, servers []string) {
+	table, _ := mount.ReadTable(mount.TableOf(pid)) // its descriptors are examined all the same
+	for _, e := range table {
+		ours := slices.Contains(devices, e.Device)
+		if has = has || ours; ours && e.IsNFS() {
+			servers = append(servers, e.Server())
+		}
+	}
+	return has, servers
 }
 
 // CheckWriters returns a *Skip if the volume may hold unwritten data, and the Policy

@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/survey"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -24,7 +24,7 @@ func checkCommand() *cobra.Command {
 		Short: "Probe this node's volumes once; exit 0 if healthy, 1 if not, 2 if it cannot look",
 		Args:  func(cmd *cobra.Command, args []string) error { return misused(cmd, cobra.NoArgs(cmd, args)) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return exitStatus(terminalOf(cmd).Check(monitor.Survey(cmd.Context(), node.kubeletDir, timeout)))
+			return exitStatus(terminalOf(cmd).Check(survey.Probe(cmd.Context(), node.kubeletDir, timeout)))
 		},
 	}
 	cmd.SetFlagErrorFunc(misused)

@@ -22,9 +22,6 @@ type clusterFlags struct {
 	kubeconfig                      string
 	kubeEvents, podCondition, evict bool
 	evictInterval                   time.Duration
-
-	// pods is nil unless connectCluster found an API server.
-	pods *kube.Pods
 }
 
 func (f *clusterFlags) bind(flags *pflag.FlagSet) {
@@ -66,14 +63,14 @@ func (d *daemon) connectCluster() error {
 		return err
 	}
 
-	f.pods = kube.NewPods(client, d.emit, func() {
+	d.pods = kube.NewPods(client, d.emit, func() {
 		d.volumes.Refresh()
 		d.healer.Reconsider()
 	})
-	f.pods.Subscribe(func(uid string) { d.volumes.RefreshPod(uid) })
-	d.inventory.PodState, d.inventory.Describe = f.pods.State, f.pods.Describe
+	d.pods.Subscribe(func(uid string) { d.volumes.RefreshPod(uid) })
+	d.inventory.PodState, d.inventory.Describe = d.pods.State, d.pods.Describe
 	d.base = append(d.base,
-		monitor.Loop(f.pods.Run, f.pods.Started()),
+		monitor.Loop(d.pods.Run, d.pods.Started()),
 		monitor.Loop(func(ctx context.Context) { d.log.SetZone(client.Zone(ctx, d.emit)) }, nil))
 	if d.proxy == nil {
 		return d.mountFromCluster()
@@ -94,30 +91,30 @@ func (d *daemon) mountFromCluster() error {
 	if len(d.flags.heal) > 0 {
 		d.base = append(d.base, monitor.Service{Run: drivers.Run})
 	}
-	source := kube.Source{Pods: d.flags.pods, KubeletDir: kubeletDir, Capabilities: kube.AskDrivers(drivers), Policy: d.policy}
+	source := kube.Source{Pods: d.pods, KubeletDir: kubeletDir, Capabilities: kube.AskDrivers(drivers), Policy: d.policy}
 	d.mounter = repair.ThroughDriver(drivers, source.Requests)
 	return nil
 }
 
 func (d *daemon) reportToCluster() error {
 	f := d.flags
-	if f.pods == nil {
+	if d.pods == nil {
 		return nil
 	}
 	features := f.features()
 	if features.Events {
-		recorder := kube.NewRecorder(f.pods, d.volumes.Get, d.emit)
+		recorder := kube.NewRecorder(d.pods, d.volumes.Get, d.emit)
 		d.sinks = append(d.sinks, recorder.Observe)
 		d.base = append(d.base, monitor.Loop(recorder.Run, nil))
 	}
 	if features.Condition {
-		conditions := kube.NewConditions(f.pods, d.emit)
+		conditions := kube.NewConditions(d.pods, d.emit)
 		d.volumes.Subscribe(conditions.Notice)
 		d.sinks = append(d.sinks, conditions.Observe)
 		d.base = append(d.base, monitor.Loop(conditions.Run, nil))
 	}
 	if features.Eviction {
-		evictor := kube.NewEvictor(f.pods, kube.EvictorOptions{
+		evictor := kube.NewEvictor(d.pods, kube.EvictorOptions{
 			Interval: f.evictInterval, Retry: evictionRetry, StateDir: f.stateDir,
 			Heals: f.heals, Policy: d.policy, Volume: d.volumes.Get, Progress: d.healer.Progress,
 			CheckWriters: d.healer.CheckWriters, Events: d.emit,

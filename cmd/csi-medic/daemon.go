@@ -10,7 +10,9 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/csiproxy"
+	"github.com/csi-medic/csi-medic/internal/kube"
 	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/probechild"
 	"github.com/csi-medic/csi-medic/internal/relay"
 	"github.com/csi-medic/csi-medic/internal/report"
@@ -30,10 +32,11 @@ type daemon struct {
 	sinks []event.Sink
 
 	settings  *config.File
-	pause     monitor.Pause
+	pause     pause.Switch
 	inventory registry.VolumeOptions
 	mounter   repair.MounterFunc // nil if there is no source of requests
 	proxy     *csiproxy.Proxy    // nil unless asked for
+	pods      *kube.Pods         // nil without an API server
 	providers *registry.Clients
 	volumes   *registry.Volumes
 	healer    *repair.Healer
@@ -95,7 +98,7 @@ func (d *daemon) buildBase() (err error) {
 	if err := unix.Access(f.stateDir, unix.W_OK); err != nil {
 		return fmt.Errorf("--state-dir: %s cannot be written to: %w", f.stateDir, err)
 	}
-	d.pause = monitor.Pause{StateDir: f.stateDir}
+	d.pause = pause.Switch{StateDir: f.stateDir}
 	prober := &probechild.Prober{Events: d.emit}
 	d.base = append(d.base, monitor.Loop(prober.Run, nil))
 	d.inventory = registry.VolumeOptions{
@@ -162,14 +165,11 @@ func (d *daemon) buildVolumes() (err error) {
 		HangGrace: f.hangGrace, StallAfter: f.stallAfter, CallTimeout: f.callTimeout, Parallel: f.parallel,
 		Release: probechild.Release, Events: d.emit,
 	})
-	heart := &monitor.Heart{Volumes: d.volumes.List, Providers: d.providers.List, Paused: func() bool { return d.policy().Paused }}
-	d.sinks = append(d.sinks, heart.Observe)
 	watch := watcher.Options{PollInterval: f.pollInterval, PollOnly: f.pollOnly, Events: d.emit}
 
 	d.knowing = append(d.knowing, monitor.Loop(d.volumes.Run, d.volumes.Started()))
 	d.acting = append(d.acting,
 		monitor.Loop(d.healer.Run, nil),
-		monitor.Loop(func(ctx context.Context) { d.settings.Follow(ctx, watch, d.healer.Reconsider) }, nil),
-		monitor.Loop(func(ctx context.Context) { heart.Run(ctx, d.emit) }, nil))
+		monitor.Loop(func(ctx context.Context) { d.settings.Follow(ctx, watch, d.healer.Reconsider) }, nil))
 	return nil
 }

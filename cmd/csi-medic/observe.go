@@ -6,11 +6,11 @@ import (
 	"os"
 	"time"
 
-	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
 	"github.com/csi-medic/csi-medic/internal/control"
 	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -34,22 +34,23 @@ func (d *daemon) observe() error {
 			Paused: func() bool { return d.policy().Paused }, Zone: d.log.Zone,
 		})
 	d.sinks = append(d.sinks, board.Observe)
+	d.acting = append(d.acting, monitor.Loop(func(ctx context.Context) { board.Beat(ctx, d.emit) }, nil))
 	d.serveCommands(board)
 	return d.serveHTTP(board)
 }
 
 func (d *daemon) serveCommands(board *report.Board) {
-	pause := &monitor.PauseWatch{Pause: d.pause, Changed: func(on bool) {
+	watch := &pause.Watch{Switch: d.pause, Changed: func(on bool) {
 		d.emit(event.PauseChanged{Paused: on})
 		d.healer.Reconsider()
 	}}
 	server := &control.Server{
 		StateDir: d.flags.stateDir, Status: board.Status, Heal: d.healer.Heal, Events: d.emit,
-		PauseChanged: func() bool { pause.Look(); return d.policy().Paused },
+		PauseChanged: func() bool { watch.Look(); return d.policy().Paused },
 	}
 	listening := make(chan struct{})
 	d.acting = append(d.acting,
-		monitor.Loop(pause.Run, nil),
+		monitor.Loop(watch.Run, nil),
 		monitor.Loop(func(ctx context.Context) { server.Run(ctx, func() { close(listening) }) }, listening))
 }
 
@@ -68,8 +69,4 @@ func (d *daemon) serveHTTP(board *report.Board) error {
 	d.base = append(d.base, monitor.Service{Run: endpoint.Run})
 	d.acting = append(d.acting, monitor.Loop(endpoint.ReadyUntil, nil))
 	return nil
-}
-
-func terminalCommands() []*cobra.Command {
-	return []*cobra.Command{statusCommand(), checkCommand(), doctorCommand(), healCommand(), pauseCommand(), resumeCommand()}
 }

@@ -93,7 +93,7 @@ func TestMistakeNamesItsKey(t *testing.T) {
 }
 
 func TestFileOverOneMiBIsRefused(t *testing.T) {
-	_, err := load(t, strings.Repeat("#", MaxSize))
+	_, err := load(t, strings.Repeat("#", maxSize))
 	require.NoError(t, err)
 	_, err = Load("/dev/zero")
 	assert.ErrorContains(t, err, "larger than 1 MiB")

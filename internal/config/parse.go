@@ -17,8 +17,8 @@ import (
 	repair "github.com/csi-medic/csi-medic/recover"
 )
 
-// MaxSize is the size of the largest file that is read.
-const MaxSize = 1 << 20
+// maxSize is the size of the largest file that is read.
+const maxSize = 1 << 20
 
 // Load reads and checks a configuration file.
 func Load(path string) (repair.Policy, error) {
@@ -35,11 +35,11 @@ func read(path string) ([]byte, error) {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
 	defer file.Close()
-	text, err := io.ReadAll(io.LimitReader(file, MaxSize+1))
+	text, err := io.ReadAll(io.LimitReader(file, maxSize+1))
 	if err != nil {
 		return nil, fmt.Errorf("reading the configuration: %w", err)
 	}
-	if len(text) > MaxSize {
+	if len(text) > maxSize {
 		return nil, fmt.Errorf("configuration %s is larger than 1 MiB", path)
 	}
 	return text, nil

@@ -17,8 +17,8 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 
-// Patience is how long a monitor has to answer a question.
-const Patience = 3 * time.Second
+// patience is how long a monitor has to answer a question.
+const patience = 3 * time.Second
 
 // Monitor is the way to one monitor.
 type Monitor struct {
@@ -61,7 +61,7 @@ func askAll[Reply any](ctx context.Context, stateDir, path string) ([]Answer[Rep
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, Patience, fmt.Errorf("no answer in %v", Patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer in %v", patience))
 	defer cancel()
 	answers := make([]Answer[Reply], len(names))
 	var asking sync.WaitGroup

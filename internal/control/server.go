@@ -67,7 +67,7 @@ func (s *Server) serve(ctx context.Context, listening func()) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: Patience, ErrorLog: klog.NewStandardLogger("ERROR")}
+	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: patience, ErrorLog: klog.NewStandardLogger("ERROR")}
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	serving.Go(func() { _ = server.Serve(listener) }) // it closes the listener, which the loop notices

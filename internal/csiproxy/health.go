@@ -13,7 +13,6 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/forward"
 	"github.com/csi-medic/csi-medic/registry"
-	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -21,7 +20,7 @@ import (
 type stored struct {
 	registry.Health
 	driver identity
-	usage  watcher.Usage
+	volume registry.Volume // the zero value unless known
 	// known is false for a volume that is not at that path, as far as we can tell.
 	known bool
 }
@@ -36,7 +35,7 @@ func (p *Proxy) stored(ctx context.Context, handle, path string) (stored, error)
 	_, atPath := volume.MountAt(path)
 	s := stored{driver: driver, known: atPath || (found && path == "") || p.records.knows(id, path)}
 	if s.known {
-		s.Health, s.usage = volume.HealthAt(path), volume.Usage
+		s.Health, s.volume = volume.HealthAt(path), volume
 	}
 	return s, nil
 }
@@ -88,7 +87,7 @@ func (p *Proxy) stats(ctx context.Context, raw []byte, _ forward.Next) ([]byte, 
 		return nil, unknownVolume(asked, err, req.GetVolumeId(), req.GetVolumePath())
 	}
 	if len(reply.GetUsage()) == 0 {
-		reply.Usage = usageOf(s.usage)
+		reply.Usage = usageOf(s.volume)
 	}
 
 	var problems []string
@@ -121,7 +120,8 @@ func statsAnswer(ctx context.Context, asked *inquiry) (*csi.NodeGetVolumeStatsRe
 }
 
 // usageOf always has an entry, because Kubernetes 1.37 takes a reply with none for an error.
-func usageOf(u watcher.Usage) []*csi.VolumeUsage {
+func usageOf(volume registry.Volume) []*csi.VolumeUsage {
+	u := volume.Usage
 	usage := []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: u.TotalBytes, Used: u.UsedBytes, Available: u.AvailableBytes}}
 	if u.TotalInodes > 0 {
 		usage = append(usage, &csi.VolumeUsage{Unit: csi.VolumeUsage_INODES, Total: u.TotalInodes, Used: u.UsedInodes, Available: u.AvailableInodes})

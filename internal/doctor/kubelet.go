@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/csi-medic/csi-medic/internal/config"
-	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/survey"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 )
@@ -16,7 +16,7 @@ import (
 // examineKubelet looks at kubelet's directory, and at the configuration in the light of its volumes.
 func examineKubelet(ctx context.Context, opts Options) (findings []Finding) {
 	const topic = "kubelet directory"
-	volumes, censusErr := monitor.Census(ctx, opts.KubeletDir)
+	volumes, censusErr := survey.List(ctx, opts.KubeletDir)
 	if censusErr != nil {
 		findings = append(findings, Finding{Fail, topic, censusErr.Error(), "no volume is watched",
 			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"})

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/statefile"
 )
 
@@ -26,7 +26,7 @@ func examineStateDir(dir string) Finding {
 	if (fs.Blocks > 0 && fs.Bavail == 0) || (fs.Files > 0 && fs.Ffree == 0) {
 		return Finding{Fail, topic, dir + " is full", "faults are reported, but a repair cannot be journalled", "free space on its filesystem"}
 	}
-	if (monitor.Pause{StateDir: dir}).On() {
+	if (pause.Switch{StateDir: dir}).On() {
 		return Finding{Warn, topic, "the emergency stop is on in " + dir, "nothing is repaired", `run "csi-medic resume"`}
 	}
 	if inMemory, _ := statefile.InMemory(existing); !inMemory {

@@ -1,4 +1,3 @@
-// Package monitor joins the watcher, the registry and the healer into one
-// daemon: it starts and stops them in order, holds the emergency stop, and beats
-// the heart. Which optional parts there are is left to its caller.
+// Package monitor runs the parts of the daemon as one: it starts them in order, and
+// stops them in reverse. Which parts there are, and how they are wired, is left to its caller.
 package monitor

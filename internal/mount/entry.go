@@ -79,11 +79,11 @@ func (e Entry) Server() string {
 	default:
 		return ""
 	}
-	host, ok := Option(e.SuperOptions, "addr")
+	host, ok := optionValue(e.SuperOptions, "addr")
 	if !ok {
 		return ""
 	}
-	if given, ok := Option(e.SuperOptions, "port"); ok && given != "0" {
+	if given, ok := optionValue(e.SuperOptions, "port"); ok && given != "0" {
 		port = given
 	}
 	return net.JoinHostPort(host, port)
@@ -97,13 +97,13 @@ func IsTunnel(server string) bool {
 
 // HasOption reports whether a comma-separated list holds the named option.
 func HasOption(options, name string) bool {
-	_, ok := Option(options, name)
+	_, ok := optionValue(options, name)
 	return ok
 }
 
-// Option returns the value of the named option. A comma between double quotes,
+// optionValue returns the value of the named option. A comma between double quotes,
 // as in an SELinux context, separates nothing.
-func Option(options, name string) (value string, ok bool) {
+func optionValue(options, name string) (value string, ok bool) {
 	for _, option := range SplitOptions(options) {
 		if key, value, _ := strings.Cut(option, "="); key == name {
 			return value, true

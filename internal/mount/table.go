@@ -37,12 +37,12 @@ func ReadTable(path string) (Table, error) {
 	if _, err := io.CopyBuffer(&text, struct{ io.Reader }{file}, make([]byte, 4096)); err != nil {
 		return nil, fmt.Errorf("reading the mount table: %w", err)
 	}
-	return ParseTable(text.String()), nil
+	return parseTable(text.String()), nil
 }
 
-// ParseTable parses mountinfo text. It drops a line that it cannot read, so
+// parseTable parses mountinfo text. It drops a line that it cannot read, so
 // that one odd filesystem does not hide the others.
-func ParseTable(text string) Table {
+func parseTable(text string) Table {
 	table := make(Table, 0, strings.Count(text, "\n"))
 	for line := range strings.Lines(text) {
 		if entry, ok := parseEntry(strings.TrimSuffix(line, "\n")); ok {

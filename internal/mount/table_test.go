@@ -10,7 +10,7 @@ import (
 )
 
 func TestOddLinesAreReadAndHideNoOthers(t *testing.T) {
-	table := ParseTable(`21 1 0:5 /a\040b /with\040space\012and\134 rw shared:1 master:2 propagate_from:3 - fuse.s3fs my\040bucket rw
+	table := parseTable(`21 1 0:5 /a\040b /with\040space\012and\134 rw shared:1 master:2 propagate_from:3 - fuse.s3fs my\040bucket rw
 this is no mount
 22 1 0:6 / /no-source rw - tmpfs  rw,size=1k
 23 1 0:7 / /9p rw - 9p drvfs rw,aname=C:\Program Files,trans=fd
@@ -64,7 +64,7 @@ func TestFilesystemsOnDisksAreBlockBacked(t *testing.T) {
 }
 
 func TestVisibleLeavesOutWhatIsCovered(t *testing.T) {
-	table := ParseTable(`1 1 0:1 / / rw - tmpfs root rw
+	table := parseTable(`1 1 0:1 / / rw - tmpfs root rw
 2 1 0:2 / /k/pod rw - fuse under-the-bind rw
 3 1 0:1 /k /k rw - tmpfs root rw
 4 3 0:2 / /k/pod rw - fuse dead rw
@@ -95,8 +95,8 @@ func FuzzParseTable(f *testing.F) {
 	f.Add("1 2 0:1 / /a rw - t s o\n2 1 0:1 / /a/b rw - t s o\n3 3 0:1 /\\ /\\777 rw - t  ")
 	f.Fuzz(func(t *testing.T, text string) {
 		const sane = "900 899 0:9 / /sane rw - tmpfs s rw\n"
-		table := ParseTable(text + "\n" + sane)
-		require.Equal(t, ParseTable(sane)[0], table[len(table)-1])
+		table := parseTable(text + "\n" + sane)
+		require.Equal(t, parseTable(sane)[0], table[len(table)-1])
 		for _, s := range table.Visible() {
 			require.True(t, strings.HasPrefix(s.Path, "/"))
 			require.Equal(t, s.Path, table.Pile(s.Path)[0].Path)

@@ -25,7 +25,7 @@ type member struct {
 // says that it has settled or it is no longer young. It returns the processes
 // that have ended since the last sweep.
 func (c *Census) Sweep(visit func(pid int) (settled bool)) (ended []int, err error) {
-	pids, err := PIDs()
+	pids, err := listPIDs()
 	if err != nil {
 		return nil, fmt.Errorf("listing processes: %w", err)
 	}

@@ -13,8 +13,8 @@ import (
 // Path returns the path of a file in a process's directory.
 func Path(pid int, name string) string { return "/proc/" + strconv.Itoa(pid) + "/" + name }
 
-// PIDs lists the processes, without their threads.
-func PIDs() ([]int, error) { return numbered("/proc", -1) }
+// listPIDs lists the processes, without their threads.
+func listPIDs() ([]int, error) { return numbered("/proc", -1) }
 
 // numbered lists the numbers among the first limit names in dir, or among all if limit is -1.
 func numbered(dir string, limit int) ([]int, error) {

@@ -10,33 +10,27 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
-
-	"github.com/csi-medic/csi-medic/internal/mount"
 )
 
 // FindWriter looks for a sign of unwritten data on one of these filesystems, and
-// describes the first. It returns "" if there is none.
+// describes the first. It returns "" if there is none. mounts is asked once for each
+// mount namespace: whether it has one of the filesystems, and from which NFS servers.
 //
 // Reading a process's mappings waits while that process is stuck in a fault on
 // a hung mount, so the caller needs a deadline.
-func FindWriter(devices []uint64) (string, error) {
-	pids, err := PIDs()
+func FindWriter(devices []uint64, mounts func(pid int) (has bool, servers []string)) (string, error) {
+	pids, err := listPIDs()
 	if err != nil {
 		return "", fmt.Errorf("listing processes: %w", err)
 	}
 	sees := map[uint64]bool{} // by mount namespace
-	servers := map[string]bool{}
+	var servers []string
 	for _, pid := range pids {
 		pid = liveThread(pid)
 		ns := MountNamespace(pid)
 		if _, known := sees[ns]; !known {
-			table, _ := mount.ReadTable(mount.TableOf(pid))
-			for _, e := range table {
-				ours := slices.Contains(devices, e.Device)
-				if sees[ns] = sees[ns] || ours; ours && e.IsNFS() {
-					servers[e.Server()] = true
-				}
-			}
+			has, from := mounts(pid)
+			sees[ns], servers = has, append(servers, from...)
 		}
 		fds, errFDs := numbered(Path(pid, "fd"), -1)
 		maps, errMaps := os.ReadFile(Path(pid, "maps"))
@@ -56,7 +50,8 @@ func FindWriter(devices []uint64) (string, error) {
 		}
 		return fmt.Sprintf("process %d (%s) %s", pid, strings.TrimSpace(read(pid, "comm")), how), nil
 	}
-	for server := range servers {
+	slices.Sort(servers)
+	for _, server := range slices.Compact(servers) {
 		if writesInFlight(server) {
 			return "the kernel has writes on their way to " + server, nil
 		}

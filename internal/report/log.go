@@ -119,15 +119,15 @@ func (l *Log) write(e event.Event) {
 			pairs[i] = escaped{item}
 		}
 	}
-	if IsFailure(e) {
+	if isFailure(e) {
 		klog.ErrorSDepth(0, nil, e.Summary(), pairs...)
 	} else {
 		klog.InfoSDepth(0, e.Summary(), pairs...)
 	}
 }
 
-// IsFailure reports whether an event is bad news.
-func IsFailure(e event.Event) bool {
+// isFailure reports whether an event is bad news.
+func isFailure(e event.Event) bool {
 	switch e.(type) {
 	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored,
 		event.ProviderLost, event.ProviderUnhealthy, event.VolumeUnhealthy, event.RepairSkipped,

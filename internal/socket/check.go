@@ -13,9 +13,7 @@ import (
 // maxPath is the size of sun_path, less its terminator.
 const maxPath = 107
 
-// ErrInUse says that another process listens at the path. Callers tell it
-// apart to say that a second monitor is running.
-var ErrInUse = errors.New("another process listens there; stop it, or choose another path")
+var errInUse = errors.New("another process listens there; stop it, or choose another path")
 
 // Check returns the error that Listen would give for what lies at path, and changes nothing.
 func Check(path string) error {
@@ -55,9 +53,9 @@ func checkDead(path string) error {
 	switch {
 	case err == nil:
 		_ = conn.Close()
-		return ErrInUse
+		return errInUse
 	case errors.Is(err, syscall.EAGAIN): // its backlog is full
-		return ErrInUse
+		return errInUse
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil
 	default:

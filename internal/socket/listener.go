@@ -79,7 +79,7 @@ func (l *Listener) publish(temp string, access Access, replace bool) (err error)
 	}
 	// Unlike rename, link loses to whoever took the path since it was inspected.
 	if err = os.Link(temp, l.path); errors.Is(err, fs.ErrExist) {
-		return ErrInUse
+		return errInUse
 	}
 	return err
 }
@@ -101,7 +101,7 @@ func (l *Listener) SetAccess(access Access) error {
 	switch {
 	case err != nil:
 	case !l.is(file):
-		err = ErrInUse
+		err = errInUse
 	case AccessOf(file) != access:
 		err = access.apply(l.path)
 	}

@@ -122,7 +122,7 @@ func TestSuccessorsSocketIsLeftAlone(t *testing.T) {
 	require.NoError(t, os.Remove(path))
 	successor := mustListen(t, path)
 	assert.False(t, old.InPlace())
-	assert.ErrorIs(t, old.SetAccess(Access{}), ErrInUse)
+	assert.ErrorIs(t, old.SetAccess(Access{}), errInUse)
 	require.NoError(t, old.LeaveLink("nowhere"))
 	require.NoError(t, old.Close())
 	requireReaches(t, path, successor)
@@ -154,7 +154,7 @@ func TestOneOfManyGetsAFreePath(t *testing.T) {
 		racers.Go(func() {
 			l, err := Listen(path, Private())
 			if err != nil {
-				assert.ErrorIs(t, err, ErrInUse)
+				assert.ErrorIs(t, err, errInUse)
 				return
 			}
 			winners.Add(1)

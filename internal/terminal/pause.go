@@ -6,7 +6,7 @@ import (
 	"os"
 
 	"github.com/csi-medic/csi-medic/internal/control"
-	"github.com/csi-medic/csi-medic/internal/monitor"
+	"github.com/csi-medic/csi-medic/internal/pause"
 )
 
 // SetPause switches the node's emergency stop. It sets the file itself, so that
@@ -16,7 +16,7 @@ func (t Terminal) SetPause(ctx context.Context, stateDir string, on bool) error 
 	if _, err := os.Stat(stateDir); err != nil {
 		return advise(fmt.Errorf("finding the monitors' --state-dir: %w", err))
 	}
-	if err := (monitor.Pause{StateDir: stateDir}).Set(on); err != nil {
+	if err := (pause.Switch{StateDir: stateDir}).Set(on); err != nil {
 		return advise(fmt.Errorf(`switching the emergency stop, as "paused" in the configuration also does: %w`, err))
 	}
 	if on {

@@ -1,4 +1,4 @@
-package monitor
+package survey
 
 import (
 	"context"
@@ -16,33 +16,33 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// surveySlack is what a survey may take beyond its probes.
-const surveySlack = 10 * time.Second
+// slack is what a survey may take beyond its probes.
+const slack = 10 * time.Second
 
-// Survey probes each of the node's volumes once, and keeps no state. It returns
+// Probe probes each of the node's volumes once, and keeps no state. It returns
 // even if a volume hangs: what is stuck is a child, for which nobody waits.
-func Survey(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]registry.Volume, error) {
+func Probe(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]registry.Volume, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var probing sync.WaitGroup
 	defer probing.Wait()
 	defer cancel()
 	prober := &probechild.Prober{}
 	probing.Go(func() { prober.Run(ctx) })
-	return survey(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: prober.Probe, ProbeTimeout: probeTimeout})
+	return once(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: prober.Probe, ProbeTimeout: probeTimeout})
 }
 
-// Census lists the node's volumes without probing any.
-func Census(ctx context.Context, kubeletDir string) ([]registry.Volume, error) {
-	return survey(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: func(watcher.Target, func()) (watcher.Usage, error) {
+// List lists the node's volumes without probing any.
+func List(ctx context.Context, kubeletDir string) ([]registry.Volume, error) {
+	return once(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: func(watcher.Target, func()) (watcher.Usage, error) {
 		return watcher.Usage{}, errors.New("not probed")
 	}})
 }
 
-func survey(ctx context.Context, opts registry.VolumeOptions) ([]registry.Volume, error) {
+func once(ctx context.Context, opts registry.VolumeOptions) ([]registry.Volume, error) {
 	if opts.KubeletDir == "" {
 		return nil, errors.New("--kubelet-dir is empty")
 	}
-	limit := 2*opts.ProbeTimeout + surveySlack
+	limit := 2*opts.ProbeTimeout + slack
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no end after %v", limit))
 	defer cancel()
 	type outcome struct {

@@ -1,9 +1,8 @@
-package monitor
+package report
 
 import (
 	"context"
 	"slices"
-	"sync/atomic"
 	"time"
 
 	"github.com/csi-medic/csi-medic/registry"
@@ -16,27 +15,8 @@ const (
 	maxRestated = 10
 )
 
-// Heart emits the Heartbeat.
-type Heart struct {
-	Volumes   func() []registry.Volume
-	Providers func() []registry.ClientStatus
-	Paused    func() bool
-
-	degraded atomic.Int64
-}
-
-// Observe is an event.Sink that counts the degraded watches.
-func (h *Heart) Observe(e event.Event) {
-	switch e.(type) {
-	case event.WatchDegraded:
-		h.degraded.Add(1)
-	case event.WatchRestored:
-		h.degraded.Add(-1)
-	}
-}
-
-// Run beats until ctx ends.
-func (h *Heart) Run(ctx context.Context, events event.Sink) {
+// Beat emits the Heartbeat until ctx ends.
+func (b *Board) Beat(ctx context.Context, events event.Sink) {
 	tick := time.NewTicker(heartbeatEvery)
 	defer tick.Stop()
 	for {
@@ -44,15 +24,18 @@ func (h *Heart) Run(ctx context.Context, events event.Sink) {
 		case <-ctx.Done():
 			return
 		case <-tick.C:
-			events.Emit(h.beat())
+			events.Emit(b.beat())
 		}
 	}
 }
 
-func (h *Heart) beat() event.Heartbeat {
-	volumes, providers := h.Volumes(), h.Providers()
+func (b *Board) beat() event.Heartbeat {
+	volumes, providers := b.sources.Volumes(), b.sources.Providers()
+	b.mu.Lock()
+	degraded := len(b.degraded)
+	b.mu.Unlock()
 	beat := event.Heartbeat{
-		Volumes: len(volumes), Providers: len(providers), Degraded: int(h.degraded.Load()), Paused: h.Paused(),
+		Volumes: len(volumes), Providers: len(providers), Degraded: degraded, Paused: b.sources.Paused(),
 		Outages: []event.OpenOutage{},
 	}
 	for _, provider := range providers {

@@ -1,4 +1,4 @@
-package monitor
+package pause
 
 import (
 	"context"
@@ -8,13 +8,13 @@ import (
 	"github.com/csi-medic/csi-medic/internal/pace"
 )
 
-// pauseEvery is how soon a monitor that was not told notices the switch. A stop
+// lookEvery is how soon a monitor that was not told notices the switch. A stop
 // does not wait for that, since each decision looks at the file.
-const pauseEvery = 2 * time.Second
+const lookEvery = 2 * time.Second
 
-// PauseWatch notices when the emergency stop is switched.
-type PauseWatch struct {
-	Pause Pause
+// Watch notices when the emergency stop is switched.
+type Watch struct {
+	Switch Switch
 	// Changed is called once for each change. A stop found at the start is one.
 	Changed func(on bool)
 
@@ -23,18 +23,18 @@ type PauseWatch struct {
 }
 
 // Look reads the switch now.
-func (w *PauseWatch) Look() {
+func (w *Watch) Look() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if on := w.Pause.On(); on != w.on {
+	if on := w.Switch.On(); on != w.on {
 		w.on = on
 		w.Changed(on)
 	}
 }
 
 // Run looks until ctx ends.
-func (w *PauseWatch) Run(ctx context.Context) {
-	for w.Look(); pace.Sleep(ctx, pauseEvery); {
+func (w *Watch) Run(ctx context.Context) {
+	for w.Look(); pace.Sleep(ctx, lookEvery); {
 		w.Look()
 	}
 }

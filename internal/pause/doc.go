@@ -1,0 +1,2 @@
+// Package pause is a node's emergency stop. What must stop is left to those who ask it.
+package pause

@@ -1,0 +1,48 @@
+package report
+
+import (
+	"fmt"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		start := time.Now()
+		board := NewBoard(Identity{}, Sources{
+			Volumes: func() []registry.Volume {
+				volumes := []registry.Volume{{Condition: registry.Healthy}, {Condition: registry.Unknown}}
+				for age := range 12 {
+					volumes = append(volumes, registry.Volume{
+						Condition: registry.Unhealthy, Outage: fmt.Sprint(age), Since: start.Add(-time.Duration(age) * time.Hour),
+					})
+				}
+				return volumes
+			},
+			Providers: func() []registry.ClientStatus { return []registry.ClientStatus{{Up: true}, {}, {}} },
+			Paused:    func() bool { return true },
+		})
+		for _, e := range []event.Event{event.WatchDegraded{Path: "a"}, event.WatchDegraded{Path: "b"}, event.WatchRestored{Path: "a"}} {
+			board.Observe(e)
+		}
+		beats := make(chan event.Heartbeat, 10)
+		go board.Beat(t.Context(), func(e event.Event) { beats <- e.(event.Heartbeat) })
+		time.Sleep(3*time.Minute - time.Second)
+		require.Len(t, beats, 2)
+
+		<-beats
+		beat := <-beats
+		require.Len(t, beat.Outages, maxRestated)
+		assert.Equal(t, "11", beat.Outages[0].Outage)
+		assert.Equal(t, event.Duration(11*time.Hour+2*time.Minute), beat.Outages[0].Downtime)
+		beat.Outages = nil
+		assert.Equal(t, event.Heartbeat{Volumes: 14, Unhealthy: 12, Providers: 3, ProvidersDown: 2, Degraded: 1, Paused: true}, beat)
+	})
+}
