@@ -55,5 +55,9 @@ func (c *Census) Sweep(visit func(pid int) (settled bool)) (ended []int, err err
 	return ended, nil
 }
 
-// Forget makes the next sweep treat pid as new.
-func (c *Census) Forget(pid int) { delete(c.members, pid) }
+// Forget makes the next sweep treat pid as new, or else tell of its end.
+func (c *Census) Forget(pid int) {
+	if _, known := c.members[pid]; known {
+		c.members[pid] = member{first: time.Now()}
+	}
+}

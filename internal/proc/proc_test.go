@@ -81,6 +81,31 @@ func TestCensusVisitsUntilSettledAndTellsOfEnds(t *testing.T) {
 	assert.Contains(t, sweep(), child.Process.Pid)
 }
 
+func TestProcessThatEndsWhileInDoubtLeavesTheIndex(t *testing.T) {
+	child := exec.Command("sleep", "1h")
+	require.NoError(t, child.Start())
+	var pods Pods
+	_, err := pods.Refresh()
+	require.NoError(t, err)
+	assert.Contains(t, pods.processes, child.Process.Pid)
+	require.NoError(t, child.Process.Kill())
+	_ = child.Wait()
+	for range doubtShares {
+		pods.Doubt()
+	}
+	_, err = pods.Refresh()
+	require.NoError(t, err)
+	assert.NotContains(t, pods.processes, child.Process.Pid)
+}
+
+func TestFirstProcessOfAPodIsNotTakenForTheNodes(t *testing.T) {
+	const hidden, far = "0::/../abc\n", 20_000
+	assert.True(t, startsPod("0::/kubepods/pod"+uid+"/abc\n", "", "sh\n"), "by its cgroup")
+	assert.True(t, startsPod(hidden, strings.Repeat("A=b\x00", far)+"KUBERNETES_SERVICE_HOST=h\x00", "sh\n"), "by its environment")
+	assert.True(t, startsPod(hidden, "PATH=/bin\x00", "pause\n"), "under shareProcessNamespace")
+	assert.False(t, startsPod("0::/init.scope\n", "NOT_KUBERNETES_SERVICE_HOST=h\x00", "systemd\n"))
+}
+
 func FuzzProcFiles(f *testing.F) {
 	f.Add("0::/kubepods-pod" + underscored + ".slice/x\n")
 	f.Add("1 (a b) S 0 1 1 0 -1 4194560 1")
@@ -89,7 +114,9 @@ func FuzzProcFiles(f *testing.F) {
 		pod, container := podOf(text)
 		require.NotContains(t, pod, "/")
 		require.True(t, pod != "" || container == "")
-		require.False(t, mapsWritable(text, nil))
+		device := []uint64{unix.Mkdev(0, 0x2f)}
+		require.True(t, mapsWritable(text+"\n7f00-7f01 rw-s 0 00:2f 12 /f\n", device), "an odd line hides no other")
+		require.True(t, strings.Contains(strings.ToLower(text), "2f") || !mapsWritable(text, device))
 		_, _ = hasExeced(text), changesFiles(text)
 		value := field(text, "flags")
 		require.Contains(t, text, value)

@@ -3,7 +3,6 @@ package proc
 import (
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -113,10 +112,13 @@ func SeesNode() bool {
 	if namespace(os.Getpid(), "pid") == initialPIDNamespace {
 		return true
 	}
-	pod, _ := podOf(read(1, "cgroup"))
-	// A cgroup namespace hides the pod's name, but kubelet sets this variable in every container.
-	inPod := slices.ContainsFunc(strings.Split(read(1, "environ"), "\x00"), func(variable string) bool {
-		return strings.HasPrefix(variable, "KUBERNETES_SERVICE_HOST=")
-	})
-	return os.Getpid() != 1 && pod == "" && !inPod
+	environ, err := os.ReadFile(Path(1, "environ"))
+	return err == nil && os.Getpid() != 1 && !startsPod(read(1, "cgroup"), string(environ), read(1, "comm"))
+}
+
+// startsPod judges a process by its files. A cgroup namespace hides the pod's name, but
+// kubelet sets a variable in every container except the sandbox, whose program is "pause".
+func startsPod(cgroups, environ, comm string) bool {
+	pod, _ := podOf(cgroups)
+	return pod != "" || strings.Contains("\x00"+environ, "\x00KUBERNETES_SERVICE_HOST=") || comm == "pause\n"
 }
