@@ -65,9 +65,13 @@ func (i *inquiry) answer(ctx context.Context) ([]byte, error) {
 		defer patience.Stop()
 		select {
 		case <-i.done:
-			return i.reply, i.err
 		case <-patience.C:
 		case <-ctx.Done():
+		}
+		select {
+		case <-i.done: // however long the caller took to come for it
+			return i.reply, i.err
+		default:
 		}
 	}
 	return nil, status.Error(codes.DeadlineExceeded, "the driver did not answer in time")
