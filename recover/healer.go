@@ -112,7 +112,7 @@ func (h *Healer) Claim(driver string) { h.locks.claim(driver) }
 
 // Reconsider ends every wait. Call it when Policy or Heals would answer differently.
 func (h *Healer) Reconsider() {
-	unfinished := journaled(h.opts.StateDir)
+	unfinished := h.journaled()
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, id := range unfinished {

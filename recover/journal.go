@@ -8,6 +8,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/statefile"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 const (
@@ -128,11 +129,16 @@ func (j journal) clone() journal {
 func (j *job) journalPath() string { return j.id.StatePath(j.healer.opts.StateDir, journalKind) }
 
 // journaled lists the volumes that have a journal. A damaged one is met when its volume needs it.
-func journaled(stateDir string) (ids []registry.VolumeID) {
-	if stateDir == "" {
+func (h *Healer) journaled() (ids []registry.VolumeID) {
+	if h.opts.StateDir == "" {
 		return nil
 	}
-	for _, path := range statefile.List(filepath.Join(stateDir, journalKind)) {
+	dir := filepath.Join(h.opts.StateDir, journalKind)
+	paths, err := statefile.List(dir)
+	if err != nil { // each volume that fails still reads its own
+		h.opts.Events.Emit(event.StateFailed{Path: dir, Error: err.Error()})
+	}
+	for _, path := range paths {
 		if j, err := statefile.Read[journal](path, journalVersion); err == nil {
 			ids = append(ids, j.Volume)
 		}

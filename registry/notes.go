@@ -88,7 +88,12 @@ func (v *Volumes) recall() {
 	if v.opts.StateDir == "" {
 		return
 	}
-	for _, path := range statefile.List(filepath.Join(v.opts.StateDir, notesKind)) {
+	dir := filepath.Join(v.opts.StateDir, notesKind)
+	paths, err := statefile.List(dir)
+	if err != nil { // each volume that is found still reads its own
+		v.opts.Events.Emit(event.StateFailed{Path: dir, Error: err.Error()})
+	}
+	for _, path := range paths {
 		binds, err := statefile.Read[[]Bind](path, notesVersion)
 		if err != nil {
 			continue

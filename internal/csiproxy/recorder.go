@@ -1,8 +1,8 @@
 package csiproxy
 
 import (
-	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
 	"strings"
 	"sync"
@@ -47,8 +47,8 @@ type recorder struct {
 
 	mu      sync.Mutex
 	volumes map[registry.VolumeID]map[string]recorded
-	// damaged holds the files that could not be read. They are never written or removed.
-	damaged            map[string]bool
+	// loaded holds the volumes whose file has been read. No other's is written or removed.
+	loaded             map[registry.VolumeID]bool
 	warned, unwritable bool
 }
 
@@ -56,7 +56,7 @@ func newRecorder(stateDir string, events event.Sink) (*recorder, error) {
 	inMemory, err := statefile.InMemory(stateDir)
 	return &recorder{
 		stateDir: stateDir, inMemory: inMemory, events: events,
-		volumes: map[registry.VolumeID]map[string]recorded{}, damaged: map[string]bool{},
+		volumes: map[registry.VolumeID]map[string]recorded{}, loaded: map[registry.VolumeID]bool{},
 	}, err
 }
 
@@ -72,30 +72,58 @@ func (r *recorder) restore(driver string) (mounted []registry.Call) {
 		return strings.TrimSuffix(stem, filepath.Ext(stem))
 	}
 	sample := r.path(registry.VolumeID{Driver: driver})
-	for _, path := range statefile.List(filepath.Dir(sample)) {
+	paths, err := statefile.List(filepath.Dir(sample))
+	if err != nil { // each volume's file is still read before it is used
+		r.events.Emit(event.StateFailed{Path: filepath.Dir(sample), Error: err.Error()})
+	}
+	for _, path := range paths {
 		if owner(path) != owner(sample) {
 			continue
 		}
-		file, err := statefile.Read[recordFile](path, recordsVersion)
-		if err == nil && r.path(file.Volume) != path {
-			err = statefile.Damaged(path)
-		}
+		id, err := r.merge(path)
 		if err != nil {
-			r.damaged[path] = true
 			r.events.Emit(event.StateFailed{Path: path, Error: err.Error()})
 			continue
 		}
-		r.volumes[file.Volume] = file.Paths
-		for mountPath, call := range file.Paths {
-			if (registry.Mount{Path: mountPath}).Abandoned() { // torn down while kubelet bypassed the proxy
-				delete(file.Paths, mountPath)
-				r.store(file.Volume)
-			} else if call.Mounted {
-				mounted = append(mounted, registry.Call{Volume: file.Volume, Kind: call.Kind, Path: mountPath})
+		for mountPath, call := range r.volumes[id] {
+			if call.Mounted {
+				mounted = append(mounted, registry.Call{Volume: id, Kind: call.Kind, Path: mountPath})
 			}
+		}
+		if len(r.volumes[id]) == 0 {
+			r.store(id)
 		}
 	}
 	return mounted
+}
+
+// merge takes in a file's calls, except where memory has a later one.
+func (r *recorder) merge(path string) (registry.VolumeID, error) {
+	file, err := statefile.Read[recordFile](path, recordsVersion)
+	if err == nil && r.path(file.Volume) != path {
+		err = statefile.Damaged(path)
+	}
+	if err != nil {
+		return file.Volume, err
+	}
+	calls := map[string]recorded{}
+	for mountPath, call := range file.Paths {
+		if !(registry.Mount{Path: mountPath}).Abandoned() { // or else it was torn down while kubelet bypassed the proxy
+			calls[mountPath] = call
+		}
+	}
+	maps.Copy(calls, r.volumes[file.Volume])
+	r.volumes[file.Volume], r.loaded[file.Volume] = calls, true
+	return file.Volume, nil
+}
+
+// load tries a volume's file again for as long as it is there and has not been
+// read: the trouble may pass, or an operator may mend or remove it.
+func (r *recorder) load(id registry.VolumeID) (err error) {
+	if !r.loaded[id] && statefile.Exists(r.path(id)) {
+		_, err = r.merge(r.path(id))
+	}
+	return err
 }
 
 func (r *recorder) remember(id registry.VolumeID, path string, call recorded) {
@@ -111,6 +139,7 @@ func (r *recorder) remember(id registry.VolumeID, path string, call recorded) {
 func (r *recorder) forget(id registry.VolumeID, path string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	_ = r.load(id) // a later merge leaves out a path that kubelet is done with
 	if _, known := r.volumes[id][path]; known {
 		delete(r.volumes[id], path)
 		r.store(id)
@@ -119,6 +148,7 @@ func (r *recorder) forget(id registry.VolumeID, path string) {
 
 // store writes a volume's file. A failure costs only what a restart would have kept.
 func (r *recorder) store(id registry.VolumeID) {
+	err := r.load(id)
 	file := recordFile{Volume: id, Paths: map[string]recorded{}}
 	for path, call := range r.volumes[id] {
 		if call.secret && !r.inMemory {
@@ -130,35 +160,21 @@ func (r *recorder) store(id registry.VolumeID) {
 		}
 		file.Paths[path] = call
 	}
+	switch {
+	case err != nil:
+	case len(file.Paths) == 0:
+		err = statefile.Remove(r.path(id))
+	default:
+		r.loaded[id], err = true, statefile.Write(r.path(id), recordsVersion, file)
+	}
 	if len(file.Paths) == 0 {
 		delete(r.volumes, id)
-	}
-	var err error
-	switch path := r.path(id); {
-	case r.damage(path) != nil:
-		return
-	case len(file.Paths) == 0:
-		err = statefile.Remove(path)
-	default:
-		err = statefile.Write(path, recordsVersion, file)
+		delete(r.loaded, id)
 	}
 	if err != nil && !r.unwritable {
 		r.events.Emit(event.StateFailed{Path: r.path(id), Error: err.Error() + "; requests stay in memory, and will not survive a restart"})
 	}
 	r.unwritable = err != nil
-}
-
-// damage returns what is wrong with a file, until an operator removes it.
-func (r *recorder) damage(path string) error {
-	if !r.damaged[path] {
-		return nil
-	}
-	if statefile.Exists(path) {
-		_, err := statefile.Read[recordFile](path, recordsVersion)
-		return cmp.Or(err, statefile.Damaged(path))
-	}
-	delete(r.damaged, path)
-	return nil
 }
 
 // knows reports whether kubelet has staged or published the volume, at path if that is given.
@@ -172,7 +188,7 @@ func (r *recorder) knows(id registry.VolumeID, path string) bool {
 func (r *recorder) requests(id registry.VolumeID) (registry.Requests, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if err := r.damage(r.path(id)); err != nil {
+	if err := r.load(id); err != nil {
 		return registry.Requests{}, fmt.Errorf("%w: %w", registry.ErrStateUnusable, err)
 	}
 	requests := registry.Requests{Publish: map[string]*csi.NodePublishVolumeRequest{}}

@@ -83,15 +83,18 @@ func InMemory(dir string) (bool, error) {
 }
 
 // List returns the paths of the state files in dir, which need not exist.
-func List(dir string) (paths []string) {
-	entries, _ := os.ReadDir(dir)
+func List(dir string) (paths []string, err error) {
+	entries, err := os.ReadDir(dir)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
 	for _, entry := range entries {
 		// A temporary file that a crash left behind ends in a number.
 		if filepath.Ext(entry.Name()) == ".json" {
 			paths = append(paths, filepath.Join(dir, entry.Name()))
 		}
 	}
-	return paths
+	return paths, err
 }
 
 // Exists reports false only if there is certainly no such file.

@@ -19,7 +19,11 @@ func TestFileComesBackAndIsPrivate(t *testing.T) {
 	file, err := os.Stat(path)
 	require.NoError(t, err)
 	assert.Equal(t, os.FileMode(0o600), file.Mode())
-	assert.Equal(t, []string{path}, List(filepath.Dir(path)))
+	listed, err := List(filepath.Dir(path))
+	require.NoError(t, err)
+	assert.Equal(t, []string{path}, listed)
+	_, err = List(path)
+	assert.Error(t, err, "only a missing directory is an empty one")
 
 	_, err = Read[[]string](path, 2)
 	assert.ErrorContains(t, err, "has format version 1")
