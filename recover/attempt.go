@@ -16,7 +16,7 @@ const finishGrace = 3 * time.Second
 
 // request says what kind of attempt is wanted.
 type request struct {
-	allowed, dryRun bool
+	allowed, byHand, dryRun bool
 }
 
 // attempt is one try at a volume, from taking its locks to verifying the result.
@@ -106,8 +106,9 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 	if err := a.look(ctx, a.lease.Check); err != nil {
 		return err
 	}
-	// A mount that kubelet has only just made may not have been read from the table yet.
-	if slices.ContainsFunc(a.volume.Mounts, func(m registry.Mount) bool { return m.Layers == 0 && !m.Faulty() }) {
+	// A mount that kubelet has only just made may not have been read from the table
+	// yet. And whoever asked for this attempt is shown its steps, so none may be missing.
+	if a.byHand || slices.ContainsFunc(a.volume.Mounts, func(m registry.Mount) bool { return m.Layers == 0 && !m.Faulty() }) {
 		if err := a.look(ctx, a.lease.Verify); err != nil {
 			return err
 		}
@@ -137,6 +138,9 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 	if err := a.checkPendingWrites(ctx, d); err != nil {
 		return err
 	}
+	if err := a.confirm(ctx, d); err != nil {
+		return err
+	}
 	if a.describe(d); a.dryRun {
 		return err
 	}
@@ -144,7 +148,23 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 }
 
 // errChanged ends an attempt whose plan was made for another fault. Like a preemption, it is no failure.
-var errChanged = fmt.Errorf("the volume changed meanwhile: %w", registry.ErrPreempted)
+var errChanged = errors.New("the volume or the policy changed meanwhile")
+
+// confirm takes the decision once more, since asking the API server and the driver
+// and searching for writers take time. A mount that is not dead may have come back.
+func (a *attempt) confirm(ctx context.Context, d decision) error {
+	if len(d.living()) > 0 {
+		if err := a.look(ctx, a.lease.Verify); err != nil {
+			return err
+		}
+	}
+	now := decide(a.situation(a.volume, a.allowed))
+	if slices.ContainsFunc(d.remount, func(m registry.Mount) bool { return !slices.Contains(sitesOf(now.remount), siteOf(m)) }) ||
+		slices.ContainsFunc(d.rebind, func(b registry.Bind) bool { return !among(now.rebind, b) }) {
+		return errChanged
+	}
+	return nil
+}
 
 func (a *attempt) look(ctx context.Context, how func(context.Context) (registry.Volume, error)) error {
 	volume, err := how(ctx)

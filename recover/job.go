@@ -29,7 +29,7 @@ type job struct {
 	turn            sync.Mutex
 	journal, stored journal
 	loaded          bool
-	byHand          bool // whether Heal has made an attempt
+	triedByHand     bool // whether Heal has made an attempt
 	stateError      string
 	retry           retry
 	outage          outageNotes
@@ -99,7 +99,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		j.loaded = j.loadJournal() == nil
 	}
 	// What this monitor began by hand it also finishes; what another did, only if it heals the driver.
-	tending := j.loaded && (heals || j.byHand)
+	tending := j.loaded && (heals || j.triedByHand)
 
 	if left := j.outage.leftAs; left != "" && left != faultsOf(volume) {
 		j.retry.notBefore = time.Time{} // the wait was for another state of things
@@ -162,7 +162,7 @@ func (j *job) attempted(ctx context.Context, a *attempt) {
 	j.outage.leftAs = faultsOf(a.volume)
 	skip, skipped := errors.AsType[*Skip](a.err)
 	switch {
-	case ctx.Err() != nil, errors.Is(a.err, registry.ErrPreempted), errors.Is(a.err, registry.ErrNoVolume):
+	case ctx.Err() != nil, errors.Is(a.err, errChanged), errors.Is(a.err, registry.ErrPreempted), errors.Is(a.err, registry.ErrNoVolume):
 		j.retry.notBefore = time.Now().Add(firstWait)
 	case a.err == nil && a.volume.Condition != registry.Unhealthy:
 		if a.changed {
@@ -212,9 +212,9 @@ func (j *job) healNow(ctx context.Context, dryRun bool) ([]string, error) {
 		return nil, ErrNothingToRepair
 	}
 	j.outage.selfMending = false
-	a := j.attempt(ctx, request{allowed: true, dryRun: dryRun})
+	a := j.attempt(ctx, request{allowed: true, byHand: true, dryRun: dryRun})
 	if !dryRun {
-		j.byHand = true
+		j.triedByHand = true
 		j.attempted(ctx, a)
 	}
 	if a.err == nil && !dryRun && a.volume.Condition == registry.Unhealthy {

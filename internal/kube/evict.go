@@ -18,24 +18,9 @@ import (
 
 // try reports whether the pod is dealt with.
 func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
-	p := ev.pods.get(e.uid)
-	if state := ev.pods.State(e.uid); state != registry.PodRunning || p == nil {
-		return state == registry.PodLeaving // a stale cache could hide an opt-out
-	}
-	switch {
-	case e.stranded && p.restartedSince(e.since):
-		ev.drop(func(other *eviction) bool { return other == e }) // another outage may still want the pod
-		return false
-	case !ev.wanted(e, p):
-		return false
-	case !p.replaceable:
-		ev.explain(e, p, "no controller would replace it")
-		return false
-	case p.optedOut:
-		ev.explain(e, p, fmt.Sprintf("it has the annotation %s=false", EvictAnnotation))
-		return false
-	case time.Since(ev.last) < ev.opts.Interval:
-		return false
+	p, done := ev.due(e)
+	if p == nil {
+		return done
 	}
 	if err := ev.checkWriters(ctx, e); err != nil {
 		if ctx.Err() == nil {
@@ -43,8 +28,8 @@ func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
 		}
 		return false
 	}
-	if !ev.wanted(e, p) { // the search for writers takes time
-		return false
+	if p, done = ev.due(e); p == nil { // the search for writers takes time
+		return done
 	}
 	err := ev.pods.client.create(ctx, evictPod(p.namespace), p.name, &policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
@@ -67,6 +52,26 @@ func (ev *Evictor) try(ctx context.Context, e *eviction) (done bool) {
 		ev.explain(e, p, err.Error())
 	}
 	return false
+}
+
+// due returns the pod if it may be evicted at this moment, and else whether it has gone by itself.
+func (ev *Evictor) due(e *eviction) (_ *pod, gone bool) {
+	p := ev.pods.get(e.uid)
+	if state := ev.pods.State(e.uid); state != registry.PodRunning || p == nil {
+		return nil, state == registry.PodLeaving // a stale cache could hide an opt-out
+	}
+	switch {
+	case e.stranded && p.restartedSince(e.since):
+		ev.drop(func(other *eviction) bool { return other == e }) // another outage may still want the pod
+	case !ev.wanted(e, p):
+	case !p.replaceable:
+		ev.explain(e, p, "no controller would replace it")
+	case p.optedOut:
+		ev.explain(e, p, fmt.Sprintf("it has the annotation %s=false", EvictAnnotation))
+	case time.Since(ev.last) >= ev.opts.Interval:
+		return p, false
+	}
+	return nil, false
 }
 
 // wanted looks again at all that may have changed while the eviction waited.

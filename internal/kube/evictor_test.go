@@ -147,6 +147,18 @@ func TestRecoveryDuringTheSearchForWritersSparesThePod(t *testing.T) {
 	assert.Empty(t, b.evictions(t))
 }
 
+func TestOptOutDuringTheSearchForWritersSparesThePod(t *testing.T) {
+	web := podWith("web")
+	b := newEvictorBed(t, web)
+	b.volume = volumeOf(event.Unresponsive, "web")
+	b.opts.CheckWriters = func(context.Context, registry.Volume) error {
+		web.Annotations = map[string]string{EvictAnnotation: "false"}
+		return podStore{b.Evictor.pods}.Update(&web)
+	}
+	b.stall()
+	assert.Empty(t, b.evictions(t))
+}
+
 func TestPodThatAlwaysFailsDoesNotStarveOthers(t *testing.T) {
 	b := newEvictorBed(t, podWith("a"), podWith("b"))
 	b.refuse("pods/a/eviction", http.StatusInternalServerError)

@@ -46,6 +46,25 @@ func TestHangWithinTheGraceIsLeftAlone(t *testing.T) {
 	assert.Equal(t, event.ActionNone, node.Await[event.VolumeRecovered](b.monitor, v.Match).Action)
 }
 
+func TestHangThatEndsWhileTheDriverIsBeingAskedIsLeftAlone(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--probe-timeout=1s", "--hang-grace=1s")
+	v, _, _ := b.app()
+	b.monitor.Stop()
+	answer := hangAll(t, v)
+	require.NoError(t, b.Command("pause").Run())
+	b.start(b.configure(anywhere(true)))
+	b.skipped(v, event.Paused)
+	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Capabilities, Times: 1})
+	require.NoError(t, b.Command("resume").Run())
+	b.driver.AwaitHeld()
+
+	answer()
+	witness := b.volume() // whose probe is answered after the one that hung
+	b.awaitKnown(witness, b.NewPod(witness))
+	b.driver.Release()
+	assert.Equal(t, event.ActionNone, node.Await[event.VolumeRecovered](b.monitor, v.Match).Action)
+}
+
 func TestHungDaemonIsNotReplacedUntilItEnds(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-interval=20ms", "--probe-timeout=1s", "--hang-grace=1s", "--stall-after=100ms")
 	v, _, c := b.app()
