@@ -55,7 +55,6 @@ func TestChaos(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s")
 	endpoint := freeAddress(t)
 	b.flags = append(b.flags, "--http-endpoint="+endpoint)
-	b.restart()
 	c := &chaos{bed: b, endpoint: endpoint, random: rand.New(rand.NewPCG(*chaosSeed, 0)), written: map[string]app.Progress{}, dealt: map[string]int{}}
 	for range 6 {
 		v := b.volume()
@@ -63,6 +62,7 @@ func TestChaos(t *testing.T) {
 		c.tenants = append(c.tenants, c.admit(v), c.admit(v))
 	}
 	c.settle()
+	b.restart() // one that starts follows every daemon at once, so its footprint is whole
 	b.awaitTicks(3)
 	mounts, idle := len(b.Mounts()), c.footprint()
 
