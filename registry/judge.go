@@ -29,6 +29,8 @@ func (l *look) judge(result watcher.Result, lateBy time.Duration) {
 		return
 	case result.Reason == event.Unresponsive && result.Took < 2*lateBy && result.Took < lateBy+time.Minute:
 		health = Health{Reason: event.Slow, Error: "the last answer took " + event.Duration(lateBy).String()}
+	case result.Reason == event.Unresponsive && lateBy == 0 && l.verdict.Reason == event.Unresponsive:
+		health.HungSince = l.verdict.HungSince // another bind's probe may have been the first to hang
 	}
 	if server := l.entry.Server(); server != "" && health.Faulty() {
 		health.Error += " (" + describeServer(server) + ")"

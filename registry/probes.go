@@ -127,6 +127,10 @@ func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*sub
 			if own := v.ask(ctx, vol, s); !errors.Is(own.Err, errNotAsked) {
 				s.result = own
 			}
+			if s.result.Reason == event.Stale && answer.Err == nil && v.ask(ctx, vol, members[lead]).Reason == event.Stale {
+				v.askFilesystem(ctx, vol, members, true, rota) // the export went after the first had its answer
+				return
+			}
 			if lost := s.result; lost.Reason == event.Unresponsive || lost.Reason == event.Unreachable {
 				for _, member := range members { // the server went silent after the first had its answer
 					member.result = lost
