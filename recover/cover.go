@@ -45,6 +45,14 @@ func detachIsFinal(m registry.Mount) bool { return mount.IsTunnel(m.Server) }
 // cover leaves the path mounted, with the old mount or else a placeholder, so
 // that a writer gets an error rather than the node's disk.
 func cover(m registry.Mount, old *os.File) error {
+	err := coverOnce(m, old)
+	if errors.Is(err, fs.ErrNotExist) { // a driver whose deadline was ours has just removed the directory
+		err = coverOnce(m, old)
+	}
+	return err
+}
+
+func coverOnce(m registry.Mount, old *os.File) error {
 	if point, err := mount.Stat(m.Path); err != nil || point.Mounted {
 		return err
 	}
