@@ -95,14 +95,14 @@ func (p *Prober) close() {
 func Release(mounts []*os.File) {
 	cmd := command()
 	cmd.ExtraFiles = mounts
-	input, errIn := cmd.StdinPipe()
+	_, errIn := cmd.StdinPipe() // it lives until this closes
 	err := errors.Join(errIn, cmd.Start())
 	go func() {
 		for _, m := range mounts {
 			_ = m.Close()
 		}
 		if err == nil {
-			_ = input.Close()
+			_ = cmd.Process.Kill() // so that escape knows it for one that runs no more code
 			_ = cmd.Wait()
 		}
 	}()
