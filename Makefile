@@ -11,7 +11,7 @@ CSI_SANITY := bin/tools/csi-sanity-v5.6.0/csi-sanity
 # The race detector needs a C compiler. Without one the tests run all the same, and say so.
 RACE := $(if $(shell command -v $$(go env CC)),-race)
 
-.PHONY: help build demo test soak bench fuzz lint compat clean
+.PHONY: help build demo test stress soak bench fuzz lint compat clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
@@ -28,7 +28,13 @@ demo: build bin/testbed ## Break a provider socket and a mount, and watch both b
 
 test: $(CSI_SANITY) ## Run the tests, with the race detector
 	$(if $(RACE),,$(if $(filter true,$(CI)),$(error the race detector needs a C compiler),$(warning no C compiler: running WITHOUT the race detector)))
-	PATH="$(abspath $(dir $(CSI_SANITY))):$$PATH" go test $(RACE) -timeout 15m ./...
+	@# Compiled now, so that no test with a short timeout shares the machine with a cold build.
+	@CGO_ENABLED=0 go build -o /dev/null ./test/cmd/testbed && go build $(RACE) -o /dev/null ./cmd/csi-medic
+	PATH="$(abspath $(dir $(CSI_SANITY))):$$PATH" go test $(RACE) -timeout 15m $(TESTFLAGS) ./...
+
+ROUNDS ?= 5
+stress: ## Run the tests ROUNDS times on an overloaded machine, to bring out rare races
+	for _ in $$(seq $(ROUNDS)); do $(MAKE) test TESTFLAGS="-count 1 -parallel $$((4 * $$(nproc)))" || exit; done
 
 soak: ## Run the chaos test with 1,000 faults; SEED=N picks another sequence
 	go test ./test/e2e -count 1 -timeout 1h -v -run '^TestChaos$$' -chaos.faults 1000 $(if $(SEED),-chaos.seed $(SEED))

@@ -30,6 +30,8 @@ type lab struct {
 	*testing.T
 	ctx context.Context
 	dir string
+	// monitorUID is that of the monitor's latest pod. Kubelet keeps the logs of earlier ones for a while.
+	monitorUID *string
 }
 
 func startLab(t *testing.T) lab {
@@ -52,7 +54,7 @@ func startLab(t *testing.T) lab {
 			t.Logf("the cluster's logs are in %s", dir)
 		}
 	})
-	l := lab{t, ctx, dir}
+	l := lab{t, ctx, dir, new(string)}
 	l.must(l.command("", "./kube-lab", "up", dir))
 	l.must(l.node("ctr", "-n", "k8s.io", "images", "import", "../../dist/csi-medic-image.tar"))
 	root := t.TempDir()
@@ -64,7 +66,7 @@ func startLab(t *testing.T) lab {
 // step runs a subtest, and shows the monitor's log if it fails.
 func (l lab) step(name string, test func(lab)) {
 	l.Run(name, func(t *testing.T) {
-		l := lab{t, l.ctx, l.dir}
+		l.T = t
 		defer func() {
 			if t.Failed() {
 				pods, _ := l.node("kubectl", "get", "pods", "-A")

@@ -22,6 +22,21 @@ func (l lab) install(values ...string) {
 	}
 	l.must(l.node(args...))
 	l.kubectl("-n", "kube-system", "rollout", "status", "daemonset/csi-medic", "--timeout=90s")
+	l.awaitMonitor()
+}
+
+// awaitMonitor waits until the monitor has one pod, and that one is ready.
+func (l lab) awaitMonitor() {
+	l.Helper()
+	l.await("the monitor's one pod to be ready", func() bool {
+		pods := strings.Fields(l.kubectl("-n", "kube-system", "get", "pods", "-l", monitorLabel,
+			"-o", "jsonpath={.items[*].metadata.uid} {.items[*].status.containerStatuses[0].ready}"))
+		if len(pods) != 2 || pods[1] != "true" {
+			return false
+		}
+		*l.monitorUID = pods[0]
+		return true
+	})
 }
 
 func (l lab) installHealing(values ...string) {
@@ -37,13 +52,13 @@ func (l lab) monitorPod() string {
 func (l lab) restartMonitor() {
 	l.Helper()
 	l.kubectl("-n", "kube-system", "delete", l.monitorPod(), "--timeout=60s")
-	l.awaitOutput("true", "-n", "kube-system", "get", "pods", "-l", monitorLabel, "-o", "jsonpath={.items[*].status.containerStatuses[0].ready}")
+	l.awaitMonitor()
 }
 
-// monitorLog reads the files that kubelet keeps for the monitor's pod.
+// monitorLog reads the files that kubelet keeps for the monitor's latest pod.
 func (l lab) monitorLog() string {
 	var log strings.Builder
-	paths, _ := filepath.Glob(l.onNode("/var/log/pods/kube-system_csi-medic-*/csi-medic/*.log"))
+	paths, _ := filepath.Glob(l.onNode("/var/log/pods/kube-system_csi-medic-*_" + *l.monitorUID + "/csi-medic/*.log"))
 	for _, path := range paths {
 		text, _ := os.ReadFile(path) // its pod may just have gone
 		for line := range strings.Lines(string(text)) {

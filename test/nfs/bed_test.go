@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 	"time"
 
@@ -51,14 +50,9 @@ type server struct {
 	number int
 }
 
-var (
-	starting sync.Mutex
-	servers  int
-)
+var servers int
 
 func newServer(t *testing.T) server {
-	starting.Lock()
-	defer starting.Unlock()
 	servers++
 	shell(t, "nfs_server %d", servers)
 	return server{t, servers}
@@ -85,9 +79,8 @@ type bed struct {
 	flags   []string
 }
 
-// newBed starts no monitor.
+// newBed starts no monitor. Tests take turns, since two would starve each other's probes on the one emulated CPU.
 func newBed(t *testing.T) *bed {
-	t.Parallel()
 	b := &bed{Node: node.New(t), t: t, server: newServer(t)}
 	b.driver = b.StartDriver(driver.Config{Mode: driver.NFS})
 	return b
