@@ -132,9 +132,11 @@ func TestBadReloadKeepsTheOldPolicy(t *testing.T) {
 func FuzzParse(f *testing.F) {
 	f.Add(full(f))
 	f.Add("a: &a [*a]\n---\n1")
+	f.Add("```yaml\npaused:\u00a0true\n```")
 	f.Fuzz(func(t *testing.T, text string) {
-		policy, err := parse([]byte(text))
+		policy, err := parseFile("config.yaml", []byte(text))
 		if err != nil {
+			require.NotContains(t, err.Error(), "\n", "one line, however many mistakes")
 			return
 		}
 		asJSON, err := json.Marshal(policy)

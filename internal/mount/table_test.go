@@ -112,3 +112,14 @@ func FuzzSplitOptions(f *testing.F) {
 		require.Equal(t, split, SplitOptions(strings.Join(split, ",")))
 	})
 }
+
+func FuzzServer(f *testing.F) {
+	f.Add("rw,vers=4.1,port=20049,addr=127.0.0.1")
+	f.Add(`context="a,addr=b",addr=fe80::1,port=0`)
+	f.Fuzz(func(t *testing.T, options string) {
+		server := Entry{Type: "nfs4", SuperOptions: options}.Server()
+		require.Equal(t, HasOption(options, "addr"), server != "")
+		require.False(t, server == "" && IsTunnel(server))
+		require.Equal(t, "10.0.0.1:7", Entry{Type: "nfs4", SuperOptions: "addr=10.0.0.1,port=7," + options}.Server())
+	})
+}
