@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -124,6 +123,7 @@ func measureRelay(t node.T) {
 			ours, floor := inTurn(call(relay), call(direct))
 			compare("a call through the relay", ours, "the direct call", floor, 2.5)
 		}
+		tick := time.Now() // the monitor polls from its start
 		for i := range count {
 			p.moveTo(t, "")
 			time.Sleep(5 * time.Millisecond)
@@ -131,7 +131,7 @@ func measureRelay(t node.T) {
 			go func() { call(relay)(); answered <- time.Now() }()
 			time.Sleep(20 * time.Millisecond)
 			if flags != nil {
-				time.Sleep(rand.N(5 * time.Second))
+				awaitPhase(tick, i)
 			}
 			listening := p.moveTo(t, paths[(i+1)%2])
 			ours = append(ours, (<-answered).Sub(listening))

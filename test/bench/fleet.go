@@ -2,7 +2,6 @@ package main
 
 import (
 	"maps"
-	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -73,37 +72,62 @@ func (f *fleet) start() {
 // repairs holds the times of a series of kills.
 type repairs struct {
 	noticed, readAgain, verified samples
-	// cpu is the monitor's, from each kill until it is quiet again.
-	cpu samples
+	lastNoticed                  time.Time
 }
 
 // killsEach is how often one monitor may repair a volume before that counts as flapping.
 const killsEach = 5
 
-// kill kills daemons of the given workloads in turn. It waits for up to jitter
-// before each, to fall anywhere in a poll interval.
-func (f *fleet) kill(apps []workload, count int, jitter time.Duration) (r repairs) {
+// kill kills daemons of the given workloads in turn.
+func (f *fleet) kill(apps []workload, count int) (r repairs) {
 	for i := range count {
 		if i > 0 && i%(killsEach*len(apps)) == 0 {
 			f.restart(f.extra...)
 		}
-		w := apps[i%len(apps)]
-		daemon := w.volume.Daemons()[0]
-		time.Sleep(rand.N(jitter + 1))
-		before := costOf(f.monitor).cpu
-		time.Sleep(10 * time.Millisecond)
-		killed := time.Now()
-		must(f.t, daemon.Kill())
-		readAgain, err := w.container.AwaitRead("/data/file", node.Patience)
-		must(f.t, err)
-		_, noticed := node.AwaitAt[event.VolumeUnhealthy](f.monitor, w.volume.Match)
-		_, verified := node.AwaitAt[event.VolumeRecovered](f.monitor, w.volume.Match)
-		r.noticed, r.readAgain = append(r.noticed, noticed.Sub(killed)), append(r.readAgain, readAgain.Sub(killed))
-		r.verified = append(r.verified, verified.Sub(killed))
+		f.killOne(apps[i%len(apps)], &r)
 		time.Sleep(quiet)
-		r.cpu = append(r.cpu, costOf(f.monitor).cpu-before)
 	}
 	return r
+}
+
+func (f *fleet) killOne(w workload, r *repairs) {
+	daemon := w.volume.Daemons()[0]
+	time.Sleep(10 * time.Millisecond)
+	killed := time.Now()
+	must(f.t, daemon.Kill())
+	readAgain, err := w.container.AwaitRead("/data/file", node.Patience)
+	must(f.t, err)
+	_, noticed := node.AwaitAt[event.VolumeUnhealthy](f.monitor, w.volume.Match)
+	_, verified := node.AwaitAt[event.VolumeRecovered](f.monitor, w.volume.Match)
+	r.noticed, r.readAgain = append(r.noticed, noticed.Sub(killed)), append(r.readAgain, readAgain.Sub(killed))
+	r.verified, r.lastNoticed = append(r.verified, verified.Sub(killed)), noticed
+}
+
+// killUnderPolling spreads kills evenly over the interval of a monitor that only polls.
+func (f *fleet) killUnderPolling() (r repairs) {
+	f.restart(pollOnly...)
+	f.killOne(f.apps[0], &r) // which only shows when it polls
+	r = repairs{lastNoticed: r.lastNoticed}
+	for i := range pollSamples {
+		awaitPhase(r.lastNoticed, i)
+		f.killOne(f.apps[(i+1)%len(f.apps)], &r)
+	}
+	return r
+}
+
+// aftermath is longer than the monitor goes on looking for containers after a mount.
+const aftermath = 11 * time.Second
+
+// repairCPU returns all that one repair costs a monitor that does nothing else.
+func (f *fleet) repairCPU(count int) (cpu samples) {
+	f.restart("--poll-interval=1h")
+	for i := range count {
+		before := costOf(f.monitor).cpu
+		f.killOne(f.apps[i%len(f.apps)], &repairs{})
+		time.Sleep(aftermath)
+		cpu = append(cpu, costOf(f.monitor).cpu-before)
+	}
+	return cpu
 }
 
 // firstMounts returns what the driver takes, by its own clock, to stage and

@@ -15,12 +15,6 @@ import (
 	"github.com/csi-medic/csi-medic/test/sandbox"
 )
 
-// pollOnly is the baseline: how often the quickest of the polling healers looks.
-var pollOnly = []string{"--poll-only", "--poll-interval=5s"}
-
-// pollSamples is how many faults a polling monitor is given, each at a random moment of its interval.
-const pollSamples = 8
-
 // The nodes that are measured.
 var (
 	small  = size{2, 20, 3}

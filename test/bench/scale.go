@@ -27,14 +27,13 @@ func measureRepair(t node.T, s size) {
 	if s == full {
 		most = 3
 	}
-	ours := f.kill(f.apps, 100, 0)
+	ours := f.kill(f.apps, 100)
 	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", f.firstMounts(100), most)
 	row("daemon killed -> VolumeRecovered", "%v", ours.verified)
-	row("the monitor's CPU for one repair", "%v", ours.cpu)
+	row("the monitor's CPU for one repair", "%v", f.repairCPU(3))
 	row("daemon killed -> VolumeUnhealthy", "%v", ours.noticed)
 
-	f.restart(pollOnly...)
-	polled := f.kill(f.apps, pollSamples, 5*time.Second)
+	polled := f.killUnderPolling()
 	sooner := polled.noticed.median().Seconds() / ours.noticed.median().Seconds()
 	row("  with --poll-only at 5 s", "%v", polled.noticed)
 	row("  ratio", "%.0fx sooner, target >= 500x: %s", sooner, verdict(sooner >= 500))
@@ -59,10 +58,12 @@ func measureIdle(t node.T, s size) {
 func measureDriverRestart(t node.T) {
 	const volumes = 100
 	f := newFleet(t, size{volumes, volumes, volumes})
-	restart := func(flags ...string) time.Duration {
+	restart := func(away func(started time.Time), flags ...string) time.Duration {
 		f.restart(flags...) // which forgets the earlier repairs, lest these count as flapping
+		_, started := node.AwaitAt[event.MonitorStarted](f.monitor)
 		f.driver.Kill()
 		time.Sleep(time.Second)
+		away(started)
 		f.driver.Restart()
 		return timed(func() {
 			node.AwaitCount[event.VolumeRecovered](f.monitor, volumes)
@@ -88,7 +89,7 @@ func measureDriverRestart(t node.T) {
 		}
 	}
 	for range 5 {
-		ours = append(ours, restart())
+		ours = append(ours, restart(func(time.Time) {}))
 		f.withoutMonitor(afresh)
 	}
 	for _, w := range f.apps {
@@ -96,7 +97,11 @@ func measureDriverRestart(t node.T) {
 		must(t, err)
 	}
 	compare("driver listens again -> 100 volumes well", ours, "mounting them afresh", floor, 2)
-	row("  with --poll-only at 5 s", "%v", samples{restart(pollOnly...), restart(pollOnly...), restart(pollOnly...)})
+	var polled samples
+	for i := 0; i < pollSamples; i += 2 {
+		polled = append(polled, restart(func(started time.Time) { awaitPhase(started, i) }, pollOnly...))
+	}
+	row("  with --poll-only at 5 s", "%v", polled)
 }
 
 func measureChurn(t node.T) {
@@ -131,27 +136,30 @@ func measureChurn(t node.T) {
 func measureHung(t node.T) {
 	f := newFleet(t, size{120, 120, 120})
 	hung, others := f.apps[:100], f.apps[100:]
-	f.restart("--poll-interval=1s")
-	before := f.kill(others, 40, 0)
-	for _, w := range hung {
-		w.volume.SetFaults(filesystem.Faults{Hang: true})
-	}
 	report := func(when string) {
 		used := costOf(f.monitor)
 		row(when, "%d threads, %.1f MiB RSS", used.threads, used.rss)
 	}
+	f.restart("--poll-interval=1s", "--hang-grace=30s")
+	before := f.kill(others, 40)
 	report("before, polling each second")
+	for _, w := range hung {
+		w.volume.SetFaults(filesystem.Faults{Hang: true})
+	}
 	node.AwaitCount[event.VolumeUnhealthy](f.monitor, 40+len(hung))
 	report("100 volumes reported hung")
-	for _, when := range []string{"20 polls later", "40 polls later"} {
+	for _, when := range []string{"20 polls later", "40 polls later, past the grace", "60 polls later"} {
 		time.Sleep(20 * time.Second)
 		report(when)
 	}
-	after := f.kill(others, 40, 0)
+	after := f.kill(others, 40)
 	row("another's daemon killed -> VolumeUnhealthy", "%v", after.noticed)
 	row("  before the hang", "%v", before.noticed)
 	row("another's daemon killed -> reads again", "%v", after.readAgain)
 	row("  before the hang", "%v", before.readAgain)
+	f.restart(pollOnly...)
+	node.AwaitCount[event.VolumeUnhealthy](f.monitor, len(hung))
+	report("reported hung, with --poll-only at 5 s")
 	for _, w := range hung {
 		w.volume.SetFaults(filesystem.Faults{})
 	}
