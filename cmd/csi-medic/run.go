@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"os"
+	"runtime"
 	"runtime/debug"
 
 	"github.com/spf13/cobra"
@@ -13,8 +14,18 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 
-// gcPercent trades a little CPU during a burst for memory, which every node pays for all day.
-const gcPercent = 40
+// economize sets the runtime's defaults for a program that mostly waits. The environment overrides them.
+func economize() {
+	// A little CPU during a burst is traded for memory, which every node pays for all day.
+	if os.Getenv("GOGC") == "" {
+		debug.SetGCPercent(40)
+	}
+	// Work passes from one goroutine to the next, and waking another core for each costs more
+	// than it saves. System calls, which is where repairs wait, still run side by side.
+	if os.Getenv("GOMAXPROCS") == "" {
+		runtime.GOMAXPROCS(1)
+	}
+}
 
 func runCommand() *cobra.Command {
 	var flags runFlags
@@ -23,9 +34,7 @@ func runCommand() *cobra.Command {
 		Short: "Run the monitor",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			if os.Getenv("GOGC") == "" {
-				debug.SetGCPercent(gcPercent)
-			}
+			economize()
 			hostname, _ := os.Hostname()
 			flags.nodeName = cmp.Or(flags.nodeName, os.Getenv("NODE_NAME"), hostname)
 			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.nodeName)
