@@ -12,8 +12,8 @@ const (
 	rest = 50
 	// credit is how much idleness can be saved up for a burst.
 	credit = 3 * time.Second
-	// longestBurst is about what a repair takes.
-	longestBurst = 30 * time.Millisecond
+	// burst is about what a repair takes.
+	burst = 30 * time.Millisecond
 	// longestWait keeps one run that was starved of CPU from delaying the next for long.
 	longestWait = 3 * time.Second
 )
@@ -41,10 +41,9 @@ func (s Signal) Clear() {
 }
 
 // Run calls work after each signal until ctx ends. Before a run it waits a
-// little, the more the longer the last one took, so that a burst is seen whole and
-// whoever caused it is not slowed. It waits on if runs have had more than their share.
+// little, so that a burst is seen whole and whoever caused it is not slowed.
+// It waits on if runs have had more than their share.
 func Run(ctx context.Context, wanted Signal, work func()) {
-	var cost time.Duration
 	var paidUntil time.Time
 	for {
 		select {
@@ -52,13 +51,13 @@ func Run(ctx context.Context, wanted Signal, work func()) {
 			return
 		case <-wanted:
 		}
-		if !Sleep(ctx, min(max(min(20*cost, longestBurst), time.Until(paidUntil)), longestWait)) {
+		if !Sleep(ctx, min(max(burst, time.Until(paidUntil)), longestWait)) {
 			return
 		}
 		wanted.Clear()
 		began := time.Now()
 		work()
-		cost = time.Since(began)
+		cost := time.Since(began)
 		owed := min(max(paidUntil.Sub(began), -credit)+rest*cost, longestWait)
 		paidUntil = began.Add(owed)
 	}

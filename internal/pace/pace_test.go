@@ -26,7 +26,7 @@ func TestStormOfSignalsGetsAFixedShareAndTheLastIsNotLost(t *testing.T) {
 		}
 		time.Sleep(longestWait)
 		synctest.Wait()
-		assert.Equal(t, began, runs[0])
+		assert.Equal(t, began.Add(burst), runs[0])
 		assert.InDelta(t, int((storm+credit)/cost/rest), len(runs), 3)
 		assert.False(t, runs[len(runs)-1].Before(last))
 	})
