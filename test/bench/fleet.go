@@ -5,6 +5,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/node"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -78,16 +80,16 @@ type repairs struct {
 // killsEach is how often one monitor may repair a volume before that counts as flapping.
 const killsEach = 5
 
-// kill kills daemons of the given workloads in turn.
-func (f *fleet) kill(apps []workload, count int) (r repairs) {
-	for i := range count {
+// kill kills daemons of the given workloads in turn, going on from where r left off.
+func (f *fleet) kill(apps []workload, count int, r *repairs) {
+	for range count {
+		i := len(r.noticed)
 		if i > 0 && i%(killsEach*len(apps)) == 0 {
 			f.restart(f.extra...)
 		}
-		f.killOne(apps[i%len(apps)], &r)
+		f.killOne(apps[i%len(apps)], r)
 		time.Sleep(quiet)
 	}
-	return r
 }
 
 func (f *fleet) killOne(w workload, r *repairs) {
@@ -130,25 +132,27 @@ func (f *fleet) repairCPU(count int) (cpu samples) {
 	return cpu
 }
 
-// firstMounts returns what the driver takes, by its own clock, to stage and
-// publish a new volume on this node while no monitor runs.
-func (f *fleet) firstMounts(count int) (floor samples) {
-	f.withoutMonitor(func() {
-		took := map[string]time.Duration{}
-		for range count {
-			time.Sleep(20 * time.Millisecond)
-			v := f.newVolume()
-			f.NewPod(v).Delete()
-			took[v.Handle] = 0
+// firstMounts returns what the driver takes, by its own clock, to stage and publish a new
+// volume on this node while the monitor is stopped. Like a kill, each follows a quiet spell.
+func (f *fleet) firstMounts(count int) samples {
+	f.monitor.Signal(unix.SIGSTOP)
+	f.driver.BypassProxy()
+	took := map[string]time.Duration{}
+	for range count {
+		v := f.newVolume()
+		f.NewPod(v).Delete()
+		took[v.Handle] = 0
+		time.Sleep(quiet)
+	}
+	f.driver.UseProxy()
+	f.monitor.Signal(unix.SIGCONT)
+	for _, call := range f.driver.Calls(driver.Stage, driver.Publish) {
+		if _, ours := took[call.VolumeID]; ours {
+			took[call.VolumeID] += call.Took
 		}
-		for _, call := range f.driver.Calls(driver.Stage, driver.Publish) {
-			if _, ours := took[call.VolumeID]; ours {
-				took[call.VolumeID] += call.Took
-			}
-		}
-		floor = slices.Collect(maps.Values(took))
-	})
-	return floor
+	}
+	time.Sleep(quiet)
+	return slices.Collect(maps.Values(took))
 }
 
 func (f *fleet) withoutMonitor(do func()) {

@@ -27,8 +27,13 @@ func measureRepair(t node.T, s size) {
 	if s == full {
 		most = 3
 	}
-	ours := f.kill(f.apps, 100)
-	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", f.firstMounts(100), most)
+	var ours repairs
+	var floor samples
+	for range 10 { // in turn, so that both meet the same noise
+		f.kill(f.apps, 10, &ours)
+		floor = append(floor, f.firstMounts(10)...)
+	}
+	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", floor, most)
 	row("daemon killed -> VolumeRecovered", "%v", ours.verified)
 	row("the monitor's CPU for one repair", "%v", f.repairCPU(3))
 	row("daemon killed -> VolumeUnhealthy", "%v", ours.noticed)
@@ -141,7 +146,8 @@ func measureHung(t node.T) {
 		row(when, "%d threads, %.1f MiB RSS", used.threads, used.rss)
 	}
 	f.restart("--poll-interval=1s", "--hang-grace=30s")
-	before := f.kill(others, 40)
+	var before, after repairs
+	f.kill(others, 40, &before)
 	report("before, polling each second")
 	for _, w := range hung {
 		w.volume.SetFaults(filesystem.Faults{Hang: true})
@@ -152,7 +158,7 @@ func measureHung(t node.T) {
 		time.Sleep(20 * time.Second)
 		report(when)
 	}
-	after := f.kill(others, 40)
+	f.kill(others, 40, &after)
 	row("another's daemon killed -> VolumeUnhealthy", "%v", after.noticed)
 	row("  before the hang", "%v", before.noticed)
 	row("another's daemon killed -> reads again", "%v", after.readAgain)
