@@ -33,8 +33,10 @@ func TestRequestsOutliveAFailureToReadThemAtTheStart(t *testing.T) {
 	for name, unreadable := range map[string]func(file string) string{"the directory": filepath.Dir, "the file": filepath.Clean} {
 		t.Run(name, func(t *testing.T) {
 			dir, failures := t.TempDir(), 0
-			first, second := dir+"/first", dir+"/second"
-			recorderIn(t, dir, &failures).remember(recordedVolume, first, publishOf(t, first))
+			first, second, leaving := dir+"/first", dir+"/second", dir+"/leaving"
+			earlier := recorderIn(t, dir, &failures)
+			earlier.remember(recordedVolume, first, publishOf(t, first))
+			earlier.remember(recordedVolume, leaving, publishOf(t, leaving))
 
 			r := recorderIn(t, dir, &failures)
 			path := unreadable(r.path(recordedVolume))
@@ -45,13 +47,28 @@ func TestRequestsOutliveAFailureToReadThemAtTheStart(t *testing.T) {
 			_, err := r.requests(recordedVolume)
 			require.ErrorIs(t, err, registry.ErrStateUnusable)
 			assert.NotContains(t, err.Error(), "damaged")
+			r.forget(recordedVolume, leaving)
 			require.NoError(t, os.Remove(path))
 			require.NoError(t, os.Rename(dir+"/aside", path))
 
 			r.remember(recordedVolume, second, publishOf(t, second))
-			assert.Len(t, recorderIn(t, dir, &failures).restore("d"), 2)
+			assert.ElementsMatch(t, []registry.Call{
+				{Volume: recordedVolume, Kind: registry.Target, Path: first}, {Volume: recordedVolume, Kind: registry.Target, Path: second},
+			}, recorderIn(t, dir, &failures).restore("d"))
 		})
 	}
+}
+
+func TestRequestOfAPodThatLeftUnseenIsErasedAtTheStart(t *testing.T) {
+	dir, failures := t.TempDir(), 0
+	earlier := recorderIn(t, dir, &failures)
+	for _, path := range []string{dir + "/stays", dir + "/departed/mount"} {
+		earlier.remember(recordedVolume, path, publishOf(t, path))
+	}
+	assert.Len(t, recorderIn(t, dir, &failures).restore("d"), 1)
+	stored, err := os.ReadFile(earlier.path(recordedVolume))
+	require.NoError(t, err)
+	assert.NotContains(t, string(stored), "departed")
 }
 
 func FuzzRecordedRequests(f *testing.F) {
