@@ -99,11 +99,12 @@ func TestProcessThatEndsWhileInDoubtLeavesTheIndex(t *testing.T) {
 }
 
 func TestFirstProcessOfAPodIsNotTakenForTheNodes(t *testing.T) {
-	const hidden, far = "0::/../abc\n", 20_000
+	const hidden, far = "0::/../../abc/container\n", 20_000
 	assert.True(t, startsPod("0::/kubepods/pod"+uid+"/abc\n", "", "sh\n"), "by its cgroup")
 	assert.True(t, startsPod(hidden, strings.Repeat("A=b\x00", far)+"KUBERNETES_SERVICE_HOST=h\x00", "sh\n"), "by its environment")
 	assert.True(t, startsPod(hidden, "PATH=/bin\x00", "pause\n"), "under shareProcessNamespace")
-	assert.False(t, startsPod("0::/init.scope\n", "NOT_KUBERNETES_SERVICE_HOST=h\x00", "systemd\n"))
+	assert.True(t, startsPod("0::/../abc.scope\n", "PATH=/bin\x00", "pod\n"), "with a sandbox of another name")
+	assert.False(t, startsPod("0::/../../../init.scope\n", "NOT_KUBERNETES_SERVICE_HOST=h\x00", "systemd\n"))
 }
 
 func FuzzProcFiles(f *testing.F) {

@@ -3,6 +3,7 @@ package proc
 import (
 	"fmt"
 	"os"
+	"regexp"
 	"strconv"
 	"strings"
 
@@ -116,9 +117,13 @@ func SeesNode() bool {
 	return err == nil && os.Getpid() != 1 && !startsPod(read(1, "cgroup"), string(environ), read(1, "comm"))
 }
 
-// startsPod judges a process by its files. A cgroup namespace hides the pod's name, but
-// kubelet sets a variable in every container except the sandbox, whose program is "pause".
+// siblingCgroup is how another container of our own pod looks from within a cgroup namespace.
+var siblingCgroup = regexp.MustCompile(`(?m):/\.\./[^/.][^/\n]*$`)
+
+// startsPod judges a process by its files. A cgroup namespace hides the pod's name, but kubelet
+// sets a variable in every container except the sandbox, whose program is mostly "pause".
 func startsPod(cgroups, environ, comm string) bool {
 	pod, _ := podOf(cgroups)
-	return pod != "" || strings.Contains("\x00"+environ, "\x00KUBERNETES_SERVICE_HOST=") || comm == "pause\n"
+	return pod != "" || siblingCgroup.MatchString(cgroups) ||
+		strings.Contains("\x00"+environ, "\x00KUBERNETES_SERVICE_HOST=") || comm == "pause\n"
 }
