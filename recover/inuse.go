@@ -1,10 +1,11 @@
 package recover
 
 import (
-	"os"
 	"path/filepath"
 	"slices"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -44,13 +45,13 @@ func (a *attempt) forgetIfReplaced() {
 	a.journal.InUse, a.journal.Failed, a.journal.Original = server{}, nil, ""
 }
 
-// stagedAt tells one staging of a volume from the next, which has the same path: kubelet
-// makes the directory above it anew. It is zero for a volume that is not staged.
+// stagedAt tells one staging of a volume from the next, which has the same path: kubelet makes the
+// directory above it anew. It is zero without staging, and on a filesystem that keeps no times of birth.
 func stagedAt(volume registry.Volume) time.Time {
-	if len(volume.Mounts) > 0 && volume.Mounts[0].Kind == registry.Staging {
-		if dir, err := os.Stat(filepath.Dir(volume.Mounts[0].Path)); err == nil {
-			return dir.ModTime()
-		}
+	var dir unix.Statx_t
+	if len(volume.Mounts) == 0 || volume.Mounts[0].Kind != registry.Staging ||
+		unix.Statx(unix.AT_FDCWD, filepath.Dir(volume.Mounts[0].Path), 0, unix.STATX_BTIME, &dir) != nil || dir.Mask&unix.STATX_BTIME == 0 {
+		return time.Time{}
 	}
-	return time.Time{}
+	return time.Unix(dir.Btime.Sec, int64(dir.Btime.Nsec))
 }

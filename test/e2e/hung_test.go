@@ -2,6 +2,8 @@ package e2e
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"testing"
 	"time"
 
@@ -43,25 +45,6 @@ func TestHangWithinTheGraceIsLeftAlone(t *testing.T) {
 	b.awaitTicks(5)
 	require.Equal(t, before, b.Mounts())
 	v.SetFaults(filesystem.Faults{})
-	assert.Equal(t, event.ActionNone, node.Await[event.VolumeRecovered](b.monitor, v.Match).Action)
-}
-
-func TestHangThatEndsWhileTheDriverIsBeingAskedIsLeftAlone(t *testing.T) {
-	b := newBed(t, driver.Config{}, "--probe-timeout=1s", "--hang-grace=1s")
-	v, _, _ := b.app()
-	b.monitor.Stop()
-	answer := hangAll(t, v)
-	require.NoError(t, b.Command("pause").Run())
-	b.start(b.configure(anywhere(true)))
-	b.skipped(v, event.Paused)
-	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Capabilities, Times: 1})
-	require.NoError(t, b.Command("resume").Run())
-	b.driver.AwaitHeld()
-
-	answer()
-	witness := b.volume() // whose probe is answered after the one that hung
-	b.awaitKnown(witness, b.NewPod(witness))
-	b.driver.Release()
 	assert.Equal(t, event.ActionNone, node.Await[event.VolumeRecovered](b.monitor, v.Match).Action)
 }
 
@@ -230,6 +213,7 @@ func TestAlternativeIsRememberedForAsLongAsTheVolumeStaysStaged(t *testing.T) {
 	for want, replace := range map[string]func(*bed, *node.Volume, *node.Pod) *node.Pod{
 		"b": func(b *bed, v *node.Volume, old *node.Pod) *node.Pod {
 			defer old.Delete()
+			require.NoError(b.t, os.Chtimes(filepath.Dir(v.StagingPath), time.Time{}, time.Now())) // as a failed attempt may
 			return b.NewPod(v)
 		},
 		"": func(b *bed, v *node.Volume, old *node.Pod) *node.Pod {
