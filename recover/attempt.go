@@ -26,11 +26,14 @@ type attempt struct {
 	// attempts counts those of this outage that failed before.
 	attempts int
 
-	lease   *registry.Lease
-	rule    Failover
-	from    candidate
-	mounter Mounter
-	held    held
+	lease *registry.Lease
+	rule  Failover
+	// from is the server, as it was chosen at a time and on some premises.
+	from     candidate
+	chosen   time.Time
+	premises premises
+	mounter  Mounter
+	held     held
 	// remounted holds the paths that this attempt has mounted and verified.
 	remounted []string
 	// answered is the last of their filesystems to have answered a probe.
@@ -68,6 +71,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	s := a.situation(a.volume, a.allowed)
 	a.rule = s.policy.failoverFor(a.id)
 	planned := decide(s).remount
+	a.premises, a.chosen = premisesOf(a.volume, planned), time.Now()
 	var noServer error
 	if len(planned) > 0 {
 		if a.from, noServer = a.chooseServer(ctx, a.volume, planned, a.rule); noServer != nil && !a.untidy(a.volume) && len(a.volume.Binds) == 0 {
@@ -75,7 +79,7 @@ func (a *attempt) begin(ctx context.Context) error {
 		}
 	}
 
-	release, err := a.healer.takeSlot(ctx, pool{a.id.Driver, slices.ContainsFunc(planned, serverLost)})
+	release, err := a.healer.takeSlot(ctx, pool{a.id.Driver, a.premises.lost})
 	if err != nil {
 		return err
 	}
@@ -92,11 +96,11 @@ func (a *attempt) begin(ctx context.Context) error {
 	defer lease.Release()
 	a.lease = lease
 	defer a.held.release(a.healer.opts.Release)
-	return a.run(leased, planned, noServer)
+	return a.run(leased, noServer)
 }
 
-// run is the attempt proper. The server was chosen, or refused, for the mounts in planned.
-func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer error) (err error) {
+// run is the attempt proper. noServer says why no server was chosen, if one was needed.
+func (a *attempt) run(ctx context.Context, noServer error) (err error) {
 	a.lease.Supersede(a.journal.Superseded)
 	if a.untidy(a.volume) && !a.dryRun {
 		if err := a.tidy(ctx); err != nil {
@@ -121,7 +125,7 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 		}
 		return a.finish()
 	case len(d.remount) == 0:
-	case len(planned) == 0 || slices.ContainsFunc(planned, serverLost) != slices.ContainsFunc(d.remount, serverLost):
+	case premisesOf(a.volume, d.remount) != a.premises:
 		return errChanged
 	case noServer != nil:
 		err = noServer
@@ -135,9 +139,6 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 			return err
 		}
 	}
-	if err := a.checkPendingWrites(ctx, d); err != nil {
-		return err
-	}
 	if err := a.confirm(ctx, d); err != nil {
 		return err
 	}
@@ -145,25 +146,6 @@ func (a *attempt) run(ctx context.Context, planned []registry.Mount, noServer er
 		return err
 	}
 	return cmp.Or(a.mend(ctx, d), err)
-}
-
-// errChanged ends an attempt whose plan was made for another fault. Like a preemption, it is no failure.
-var errChanged = errors.New("the volume or the policy changed meanwhile")
-
-// confirm takes the decision once more, since asking the API server and the driver
-// and searching for writers take time. A mount that is not dead may have come back.
-func (a *attempt) confirm(ctx context.Context, d decision) error {
-	if len(d.living()) > 0 {
-		if err := a.look(ctx, a.lease.Verify); err != nil {
-			return err
-		}
-	}
-	now := decide(a.situation(a.volume, a.allowed))
-	if slices.ContainsFunc(d.remount, func(m registry.Mount) bool { return !slices.Contains(sitesOf(now.remount), siteOf(m)) }) ||
-		slices.ContainsFunc(d.rebind, func(b registry.Bind) bool { return !among(now.rebind, b) }) {
-		return errChanged
-	}
-	return nil
 }
 
 func (a *attempt) look(ctx context.Context, how func(context.Context) (registry.Volume, error)) error {

@@ -47,7 +47,7 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 	current := ring[len(ring)-1]
 	lost := slices.IndexFunc(broken, serverLost)
 	// A volume has one server. While any of its mounts works, that is the one.
-	works := slices.ContainsFunc(volume.Mounts, func(m registry.Mount) bool { return !m.Faulty() && m.Layers > 0 })
+	works := premisesOf(volume, broken).works
 	if lost < 0 && (works || j.journal.Failed == nil) {
 		return current, nil
 	}

@@ -217,6 +217,9 @@ func (j *job) healNow(ctx context.Context, dryRun bool) ([]string, error) {
 		j.triedByHand = true
 		j.attempted(ctx, a)
 	}
+	if errors.Is(a.err, errChanged) && a.volume.Condition != registry.Unhealthy {
+		return nil, ErrNothingToRepair
+	}
 	if a.err == nil && !dryRun && a.volume.Condition == registry.Unhealthy {
 		return a.steps, &Skip{Cause: j.outage.obstacle.Cause, Detail: j.outage.obstacle.Detail}
 	}

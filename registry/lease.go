@@ -3,6 +3,7 @@ package registry
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -19,8 +20,6 @@ type Lease struct {
 	volumes *Volumes
 	volume  *volume
 	cancel  context.CancelCauseFunc
-	// lagging is when the lease began, if the inventory then lagged behind the mount table.
-	lagging time.Time
 }
 
 // Outcome is what a repair did. The event that closes the outage reports it.
@@ -50,9 +49,6 @@ func (v *Volumes) Acquire(ctx context.Context, id VolumeID) (context.Context, *L
 	if err == nil {
 		select {
 		case vol.turn <- struct{}{}:
-			if v.stamp.Changed() {
-				lease.lagging = time.Now()
-			}
 			return ctx, lease, nil
 		case <-ctx.Done():
 			err = context.Cause(ctx)
@@ -91,16 +87,23 @@ func (l *Lease) Check(ctx context.Context) (Volume, error) {
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
 
+// CatchUp reads the mount table if it has changed since the inventory last did.
+// Call it before changing a mount: Verify looks up only the paths that are known.
+func (l *Lease) CatchUp() error {
+	var since time.Time // a scan under way is still waited for
+	if l.volumes.stamp.Changed() {
+		since = time.Now()
+	}
+	return l.volumes.scanSince(since)
+}
+
 // Verify probes the volume after a fresh reading of its mounts, and of the processes.
 func (l *Lease) Verify(ctx context.Context) (Volume, error) {
 	l.volumes.findContainers()
-	// Looking the known paths up is enough, unless the volume may have had others all along.
-	err := l.volumes.scanSince(l.lagging)
-	if err == nil && !l.volumes.lookUp(l.volume) {
-		err = l.volumes.scan()
-	}
-	if err != nil {
-		return Volume{}, err
+	if !l.volumes.lookUp(l.volume) {
+		if err := l.volumes.scan(); err != nil {
+			return Volume{}, err
+		}
 	}
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
@@ -148,6 +151,9 @@ func (l *Lease) GivenUp(m Mount) bool {
 func (l *Lease) Mounted() (paths []string, err error) {
 	if err := l.volumes.scan(); err != nil {
 		return nil, err
+	}
+	if err := l.volumes.unidentifiedMount(); err != nil {
+		return nil, fmt.Errorf("a mount could be this volume's: %w", err)
 	}
 	for _, r := range l.volumes.copyRecords(l.volume) {
 		if r.mounted {

@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"errors"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -88,6 +90,12 @@ func (v *Volumes) scannedWithin(d time.Duration) bool {
 	return time.Since(v.scanned) < d
 }
 
+func (v *Volumes) unidentifiedMount() error {
+	v.scanning.Lock()
+	defer v.scanning.Unlock()
+	return v.unidentified
+}
+
 func (v *Volumes) rescanAtTick() {
 	v.mu.Lock()
 	defer v.mu.Unlock()
@@ -114,13 +122,16 @@ func (v *Volumes) discover(stacks []mount.Stack) []discovery {
 	v.mu.Unlock()
 
 	var found []discovery
+	v.unidentified = nil
 	foreign := map[string]kubeletdir.Data{}
 	for _, d := range unknown {
 		data, ok := v.foreign[d.resolved]
 		if !ok {
 			var err error
 			if data, err = kubeletdir.ReadData(d.resolved); err != nil {
-				v.rescanAtTick()
+				if v.rescanAtTick(); !errors.Is(err, fs.ErrNotExist) { // without the file, kubelet is done with it
+					v.unidentified = err
+				}
 				continue
 			}
 		}

@@ -55,10 +55,11 @@ type Volumes struct {
 	// stamp tells whether the mount table has changed since the last scan.
 	stamp mount.Stamp
 
-	scanning   sync.Mutex // guards the next three
-	scanned    time.Time
-	scanFailed bool
-	foreign    map[string]kubeletdir.Data // of mounts whose driver is not accepted
+	scanning     sync.Mutex // guards the next four
+	scanned      time.Time
+	scanFailed   bool
+	foreign      map[string]kubeletdir.Data // of mounts whose driver is not accepted
+	unidentified error                      // why the last scan could not tell whose some mount is
 
 	// mu guards all below, and the volumes and records that they lead to.
 	mu      sync.Mutex

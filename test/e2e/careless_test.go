@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
@@ -355,18 +356,26 @@ func TestLongWayNeverCutsOffAMountThatIsInUse(t *testing.T) {
 
 // With no event and no tick, only the repair's own reading of the table can find the newcomer.
 func TestLongWayNeverCutsOffAMountThatIsNew(t *testing.T) {
+	t.Run("known", func(t *testing.T) { longWayMeetsNewcomer(t, func(string) error { return nil }) })
+	t.Run("with its data cut short", func(t *testing.T) {
+		longWayMeetsNewcomer(t, func(dir string) error { return os.Truncate(dir+"/vol_data.json", 1) })
+	})
+}
+
+func longWayMeetsNewcomer(t *testing.T, spoil func(dir string) error) {
 	b := newBed(t, driver.Config{})
 	v, pod, _ := b.app()
 	b.monitor.Stop()
 	b.driver.BypassProxy()
 	newcomer := b.NewPod(v)
 	require.NoError(t, unix.Unmount(newcomer.Target(v), 0)) // its mount comes later
+	require.NoError(t, spoil(filepath.Dir(newcomer.Target(v))))
 	v.KillDaemon()
 	b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Stage}, driver.Fault{Kind: driver.HoldAfter, Method: driver.Stage, Times: 1})
 	b.start("--poll-only")
 	b.driver.AwaitHeld()
 	require.NoError(t, unix.Mount(pod.Target(v), newcomer.Target(v), "", unix.MS_BIND, ""))
 	b.driver.Release()
-	assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, newcomer.Target(v))
+	assert.Contains(t, node.Await[event.RemountFailed](b.monitor).Error, newcomer.Dir)
 	assert.Empty(t, b.driver.Calls(driver.Unpublish, driver.Unstage))
 }

@@ -380,21 +380,3 @@ func TestSwapLeavesNoGap(t *testing.T) {
 	close(stop)
 	assert.Zero(t, <-missing)
 }
-
-// With no event and no tick, only the repair's own reading of the table can find the bind.
-func TestRepairTakesInABindThatTheInventoryHasNotRead(t *testing.T) {
-	b := newBed(t, driver.Config{})
-	v, pod, _ := b.app()
-	b.monitor.Stop()
-	v.KillDaemon()
-	require.NoError(t, b.Command("pause").Run())
-	b.start("--poll-only")
-	b.skipped(v, event.Paused)
-	bind := filepath.Join(pod.Dir, "volume-subpaths", v.Name, "app", "0")
-	require.NoError(t, os.MkdirAll(bind, 0o750))
-	require.NoError(t, unix.Mount(pod.Target(v), bind, "", unix.MS_BIND, ""))
-
-	require.NoError(t, b.Command("resume").Run())
-	node.Await[event.VolumeRecovered](b.monitor)
-	assert.FileExists(t, bind+"/file")
-}

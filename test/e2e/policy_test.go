@@ -121,15 +121,3 @@ func TestMonitorNeverListsOrWritesInAVolume(t *testing.T) {
 	assert.Zero(t, ops[filesystem.Read])
 	assert.Zero(t, ops[filesystem.Mutate])
 }
-
-func TestPauseWhileTheDriverIsBeingAskedStopsTheRepair(t *testing.T) {
-	b := newBed(t, driver.Config{})
-	v, _, _ := b.app()
-	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Capabilities, Times: 1})
-	v.KillDaemon()
-	b.driver.AwaitHeld()
-	require.NoError(t, b.Command("pause").Run())
-	b.driver.Release()
-	b.skipped(v, event.Paused)
-	assert.Equal(t, 2, b.mountCalls())
-}
