@@ -37,11 +37,15 @@ func (c *Clients) scanWhileRequested(e *clientEntry) {
 		done := e.nextScan
 		e.nextScan = nil
 		e.stopRetry()
+		was := e.path
 		c.mu.Unlock()
 		c.scan(e)
 		c.mu.Lock()
+		// Finding nothing again is no news, or whoever answers Changed with a Get would never rest.
+		if e.err == nil || e.path != was {
+			c.announce()
+		}
 		close(done)
-		c.announce()
 	}
 	e.scanning = false
 	c.forgetIfUnknown(e)

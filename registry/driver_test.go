@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"os"
+	"path/filepath"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -164,4 +165,31 @@ func TestFixedDriverIsAwaitedUnderAnyName(t *testing.T) {
 	require.NoError(t, <-result)
 	b.awaitAnswers("", "")
 	assert.Empty(t, b.seen())
+}
+
+func TestAskingForAnAbsentDriverWakesNobody(t *testing.T) {
+	for name, leave := range map[string]func(path string){
+		"no socket": func(string) {},
+		"a dead one": func(path string) {
+			listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
+			require.NoError(t, err)
+			listener.SetUnlinkOnClose(false)
+			require.NoError(t, listener.Close())
+		},
+	} {
+		b := newClientBed(t)
+		require.NoError(t, os.MkdirAll(filepath.Dir(b.first), 0o755))
+		leave(b.first)
+		c := NewDriver(b.first, ClientOptions{})
+		_, _ = c.Get(t.Context(), "")
+		changed := c.Changed()
+		_, err := c.Get(t.Context(), "")
+		require.ErrorIs(t, err, ErrNoAnswer)
+		c.Close()
+		select {
+		case <-changed:
+			t.Errorf("with %s, a Get closed Changed", name)
+		default:
+		}
+	}
 }

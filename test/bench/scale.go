@@ -63,12 +63,12 @@ func measureIdle(t node.T, s size) {
 func measureDriverRestart(t node.T) {
 	const volumes = 100
 	f := newFleet(t, size{volumes, volumes, volumes})
-	restart := func(away func(started time.Time), flags ...string) time.Duration {
+	restart := func(before func(started time.Time), flags ...string) time.Duration {
 		f.restart(flags...) // which forgets the earlier repairs, lest these count as flapping
 		_, started := node.AwaitAt[event.MonitorStarted](f.monitor)
+		before(started)
 		f.driver.Kill()
 		time.Sleep(time.Second)
-		away(started)
 		f.driver.Restart()
 		return timed(func() {
 			node.AwaitCount[event.VolumeRecovered](f.monitor, volumes)
@@ -102,6 +102,12 @@ func measureDriverRestart(t node.T) {
 		must(t, err)
 	}
 	compare("driver listens again -> 100 volumes well", ours, "mounting them afresh", floor, 2)
+	f.driver.Kill()
+	time.Sleep(5 * time.Second)
+	row("while the driver stays away", "%.2f%% of a core", load(f.monitor, func() { time.Sleep(10 * time.Second) }))
+	f.driver.Restart()
+	node.AwaitCount[event.VolumeRecovered](f.monitor, volumes)
+
 	var polled samples
 	for i := 0; i < pollSamples; i += 2 {
 		polled = append(polled, restart(func(started time.Time) { awaitPhase(started, i) }, pollOnly...))
