@@ -79,7 +79,7 @@ const justNow = 5 * time.Millisecond
 // Check probes the volume as the inventory knows it, unless that has only just been done.
 func (l *Lease) Check(ctx context.Context) (Volume, error) {
 	l.volumes.mu.Lock()
-	last, fresh := l.volume.last, l.volume.wanted == nil && time.Since(l.volume.checked) < justNow
+	last, fresh := l.volume.last, l.volume.wanted == nil && !l.volume.changed && time.Since(l.volume.checked) < justNow
 	l.volumes.mu.Unlock()
 	if fresh {
 		return last, context.Cause(ctx)
@@ -87,23 +87,32 @@ func (l *Lease) Check(ctx context.Context) (Volume, error) {
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
 
-// CatchUp reads the mount table if it has changed since the inventory last did.
-// Call it before changing a mount: Verify looks up only the paths that are known.
-func (l *Lease) CatchUp() error {
-	var since time.Time // a scan under way is still waited for
-	if l.volumes.stamp.Changed() {
-		since = time.Now()
+// CatchUp brings the volume's mounts up to date, and takes in any that were made before
+// the given time. Call it before changing a mount: Verify looks up only the paths that are known.
+func (l *Lease) CatchUp(made time.Time) error {
+	v := l.volumes
+	if !v.stamp.Changed() {
+		return v.scanSince(time.Time{}) // one under way is waited for
 	}
-	return l.volumes.scanSince(since)
+	if err := v.scanSince(made); err != nil {
+		return err
+	}
+	return l.reread()
+}
+
+// reread costs no more on a full node, where the kernel can look a mount up.
+func (l *Lease) reread() error {
+	if l.volumes.lookUp(l.volume) {
+		return nil
+	}
+	return l.volumes.scan()
 }
 
 // Verify probes the volume after a fresh reading of its mounts, and of the processes.
 func (l *Lease) Verify(ctx context.Context) (Volume, error) {
 	l.volumes.findContainers()
-	if !l.volumes.lookUp(l.volume) {
-		if err := l.volumes.scan(); err != nil {
-			return Volume{}, err
-		}
+	if err := l.reread(); err != nil {
+		return Volume{}, err
 	}
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }

@@ -73,16 +73,17 @@ func TestMountThatTheDriverMendsMeanwhileIsKept(t *testing.T) {
 }
 
 func TestBindThatAppearsMeanwhileIsMendedToo(t *testing.T) {
-	b := newBed(t, driver.Config{})
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--probe-timeout=1s", "--hang-grace=1s")
 	v := b.volume()
 	pod := b.NewPod(v)
-	b.holdPlannedRepair(v, v.KillDaemon)
+	b.holdPlannedRepair(v, func() { hangAll(t, v) }, b.configure(anywhere(true)))
 	bind := filepath.Join(pod.Dir, "volume-subpaths", v.Name, "app", "0")
 	require.NoError(t, os.MkdirAll(bind, 0o750))
 	require.NoError(t, unix.Mount(pod.Target(v), bind, "", unix.MS_BIND, ""))
 	b.driver.Release()
 	node.Await[event.VolumeRecovered](b.monitor)
-	assert.FileExists(t, bind+"/file")
+	mounts := b.Mounts()
+	assert.Equal(t, mounts.At(pod.Target(v))[0].Minor, mounts.At(bind)[0].Minor)
 }
 
 func TestHangThatEndsMeanwhileIsLeftAlone(t *testing.T) {
