@@ -107,7 +107,7 @@ func (a *attempt) run(ctx context.Context, noServer error) (err error) {
 			return err
 		}
 	}
-	if err := a.look(ctx, a.lease.Check); err != nil {
+	if err := a.look(ctx, a.lease.Known); err != nil {
 		return err
 	}
 	// A mount that kubelet has only just made may not have been read from the table

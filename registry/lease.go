@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 	"time"
 
@@ -58,7 +59,7 @@ func (v *Volumes) Acquire(ctx context.Context, id VolumeID) (context.Context, *L
 	return nil, nil, err
 }
 
-// Release ends the lease, and has the volume checked.
+// Release ends the lease, and has the volume checked unless it has only just been.
 func (l *Lease) Release() {
 	<-l.volume.turn
 	l.letGo()
@@ -70,16 +71,23 @@ func (l *Lease) letGo() {
 	defer l.volumes.mu.Unlock()
 	l.volume.lease = nil
 	l.volume.free()
-	l.volumes.wake(l.volume)
+	if time.Since(l.volume.checked) > justNow {
+		l.volumes.wake(l.volume)
+	}
 }
 
-// justNow is how old a check may be, to stand for one made under the lease.
+// justNow is how old a check may be, to stand for one made at this moment.
 const justNow = 5 * time.Millisecond
 
+// Known returns the volume as its last check found it, and checks it only if something has happened since.
+func (l *Lease) Known(ctx context.Context) (Volume, error) { return l.check(ctx, math.MaxInt64) }
+
 // Check probes the volume as the inventory knows it, unless that has only just been done.
-func (l *Lease) Check(ctx context.Context) (Volume, error) {
+func (l *Lease) Check(ctx context.Context) (Volume, error) { return l.check(ctx, justNow) }
+
+func (l *Lease) check(ctx context.Context, maxAge time.Duration) (Volume, error) {
 	l.volumes.mu.Lock()
-	last, fresh := l.volume.last, l.volume.wanted == nil && !l.volume.changed && time.Since(l.volume.checked) < justNow
+	last, fresh := l.volume.last, l.volume.wanted == nil && !l.volume.changed && time.Since(l.volume.checked) < maxAge
 	l.volumes.mu.Unlock()
 	if fresh {
 		return last, context.Cause(ctx)
