@@ -31,6 +31,10 @@ type look struct {
 func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
 	v.loadNotes(vol)
 	looks := v.looksAt(vol)
+	// Containers are judged against the host's mount, so that cannot wait for a paced scan.
+	if slices.ContainsFunc(looks, func(l *look) bool { return l.unseen() && len(l.processes.Containers) > 0 }) && v.scan() == nil {
+		looks = v.looksAt(vol)
+	}
 	v.sightBinds(looks)
 	for _, l := range looks {
 		if !l.mounted {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
@@ -180,4 +182,28 @@ func TestMountThatVanishedWhileNoMonitorRanIsReported(t *testing.T) {
 	b.start()
 	assert.Equal(t, event.NotMounted, node.Await[event.VolumeUnhealthy](b.monitor, v.Match).Reason)
 	assert.Len(t, b.stateFiles("containers"), 1)
+}
+
+// A proxy that restarts expects its volumes before it has read the table.
+func TestContainerIsNotJudgedAgainstAMountThatHasNotBeenRead(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct})
+	outer, inner := b.volume(), b.volume()
+	pod := b.NewPod(outer, inner)
+	pod.Start(node.Mount{Volume: outer, Path: "/data"}, node.Mount{Volume: inner, Path: "/data/dir"})
+	node.Eventually(t, "both volumes are noted", func() bool { return len(b.stateFiles("containers")) == 2 })
+	b.monitor.Stop()
+
+	inner.KillDaemon()
+	volumes, err := registry.NewVolumes(registry.VolumeOptions{
+		KubeletDir: b.KubeletDir, StateDir: b.StateDir, PollOnly: true, Accept: func(string) bool { return false },
+	})
+	require.NoError(t, err)
+	checked := make(chan registry.Volume, 100)
+	volumes.Subscribe(func(v registry.Volume) { checked <- v })
+	var running sync.WaitGroup
+	running.Go(func() { volumes.Run(t.Context()) })
+	t.Cleanup(running.Wait)
+	<-volumes.Started()
+	volumes.Expect(registry.VolumeID{Driver: driver.DefaultName, Handle: inner.Handle}, registry.Target, pod.Target(inner))
+	assert.Equal(t, event.Disconnected, (<-checked).Reason)
 }
