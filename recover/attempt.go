@@ -74,7 +74,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	a.premises, a.chosen = premisesOf(a.volume, planned), time.Now()
 	var noServer error
 	if len(planned) > 0 {
-		if a.from, noServer = a.chooseServer(ctx, a.volume, planned, a.rule); noServer != nil && !a.untidy(a.volume) && len(a.volume.Binds) == 0 {
+		if a.from, noServer = a.chooseServer(ctx, planned, a.premises.stays, a.rule); noServer != nil && !a.untidy(a.volume) && len(a.volume.Binds) == 0 {
 			return noServer
 		}
 	}

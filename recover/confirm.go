@@ -29,21 +29,24 @@ const (
 type premises struct {
 	// broken is true if any mount is to be made again, and lost if that is for its server's silence.
 	broken, lost bool
-	// works is true if another mount does, which settles the server.
-	works bool
+	// stays is true if another mount works, or is only slow or the like. That settles the server.
+	stays bool
 }
 
 func premisesOf(volume registry.Volume, broken []registry.Mount) premises {
+	replaced := sitesOf(broken)
 	return premises{
 		broken: len(broken) > 0, lost: slices.ContainsFunc(broken, serverLost),
-		works: slices.ContainsFunc(volume.Mounts, func(m registry.Mount) bool { return !m.Faulty() && m.Layers > 0 }),
+		stays: slices.ContainsFunc(volume.Mounts, func(m registry.Mount) bool {
+			return m.Layers > 0 && (!m.Faulty() || (m.Pod.State != registry.PodLeaving && !slices.Contains(replaced, siteOf(m))))
+		}),
 	}
 }
 
 // confirm returns nil if the decision still holds, and the volume has no writer that forbids it.
 func (a *attempt) confirm(ctx context.Context, d decision) error {
 	if len(d.remount) > 0 && time.Since(a.chosen) > answerLife {
-		if from, err := a.chooseServer(ctx, a.volume, d.remount, a.rule); err != nil || from.server != a.from.server {
+		if from, err := a.chooseServer(ctx, d.remount, a.premises.stays, a.rule); err != nil || from.server != a.from.server {
 			return cmp.Or(err, errChanged)
 		}
 	}

@@ -140,9 +140,14 @@ func (s situation) objection(m registry.Mount) *Skip {
 		return skipf(event.NotRepairable, "a volume that is %s is alive, and a remount would not help it", m.Reason)
 	case s.mode() == Containers:
 		return skipf(event.LeftToDriver, "the driver mends the host itself; containers follow once it has")
-	default:
-		return s.withinGrace(m.Health)
+	case serverLost(m): // a volume's mounts leave their server together, or the last could come back to it alone
+		for _, other := range s.volume.Mounts {
+			if other.Pod.State != registry.PodLeaving && other.HungSince.After(m.HungSince) {
+				m.HungSince = other.HungSince
+			}
+		}
 	}
+	return s.withinGrace(m.Health)
 }
 
 func (s situation) withinGrace(h registry.Health) *Skip {

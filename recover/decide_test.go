@@ -73,6 +73,10 @@ func TestDecide(t *testing.T) {
 			hostMended(s)
 			s.volume.Binds[0].HungSince = now
 		}, "", event.HangGrace},
+		"one hang is younger": {func(s *situation) {
+			all(hungFor(time.Minute))(s)
+			s.volume.Mounts[2].Health = hungFor(time.Second)
+		}, "", event.HangGrace},
 		"driver's to mend":  {containersMode, "", event.LeftToDriver},
 		"driver has mended": {func(s *situation) { containersMode(s); hostMended(s) }, "in-a", ""},
 		"driver left its staging path dead": {func(s *situation) {

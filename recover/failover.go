@@ -42,16 +42,15 @@ func (f Failover) inTurn(after server) []candidate {
 }
 
 // chooseServer returns where to mount from, if there is a reason to expect success.
-func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken []registry.Mount, rule Failover) (candidate, error) {
+func (j *job) chooseServer(ctx context.Context, broken []registry.Mount, stays bool, rule Failover) (candidate, error) {
 	ring := rule.inTurn(j.journal.InUse)
 	current := ring[len(ring)-1]
 	lost := slices.IndexFunc(broken, serverLost)
-	// A volume has one server. While any of its mounts works, that is the one.
-	works := premisesOf(volume, broken).works
-	if lost < 0 && (works || j.journal.Failed == nil) {
+	// A volume has one server. While any of its mounts stays, that is the one.
+	if lost < 0 && (stays || j.journal.Failed == nil) {
 		return current, nil
 	}
-	if works {
+	if stays {
 		ring = []candidate{current}
 	} else if j.journal.Failed != nil {
 		ring = rule.inTurn(*j.journal.Failed)
@@ -68,7 +67,7 @@ func (j *job) chooseServer(ctx context.Context, volume registry.Volume, broken [
 	for _, c := range ring {
 		address := c.Address
 		switch isCurrent := c.Fingerprint == current.Fingerprint; {
-		case works && slices.Contains(j.journal.Superseded, hung.Device):
+		case stays && slices.Contains(j.journal.Superseded, hung.Device):
 			// The rest of a failover, for which the mounts that work are evidence enough.
 			return c, nil
 		case isCurrent && lost >= 0:

@@ -51,16 +51,22 @@ func TestServerIsChosenOnlyWithAReasonToExpectSuccess(t *testing.T) {
 	tunnel := registry.Mount{Type: "nfs4", Server: up, Health: hung.Health}
 	stale := registry.Mount{Health: registry.Health{Reason: event.Stale}}
 	two := rule("", "")
+	other := func(reason event.Reason, state registry.PodState) registry.Mount {
+		return registry.Mount{Path: "/other", Layers: 1, Pod: registry.Pod{State: state}, Health: registry.Health{Reason: reason}}
+	}
 
 	for name, tc := range map[string]struct {
-		broken  registry.Mount
-		rule    Failover
-		journal journal
-		want    int
-		skip    event.Cause
+		broken, other registry.Mount
+		rule          Failover
+		journal       journal
+		want          int
+		skip          event.Cause
 	}{
 		"hung daemon":                      {broken: hung, skip: event.DaemonHung},
 		"first alternative":                {broken: hung, rule: two, want: 1},
+		"another pod's mount works":        {broken: hung, other: other("", registry.PodRunning), rule: two, skip: event.DaemonHung},
+		"another pod's mount is slow":      {broken: hung, other: other(event.Slow, registry.PodRunning), rule: two, skip: event.DaemonHung},
+		"a pod that is leaving hangs too":  {broken: hung, other: other(event.Unresponsive, registry.PodLeaving), rule: two, want: 1},
 		"next after a failure":             {broken: hung, rule: two, journal: journal{Failed: nth(two, 1)}, want: 2},
 		"round again past a hung original": {broken: hung, rule: two, journal: journal{Failed: nth(two, 2)}, want: 1},
 		"original after the last":          {broken: hung, rule: two, journal: journal{InUse: *nth(two, 2)}, want: 0},
@@ -72,8 +78,9 @@ func TestServerIsChosenOnlyWithAReasonToExpectSuccess(t *testing.T) {
 		"no failback for a stale mount":    {broken: stale, rule: two, journal: journal{InUse: *nth(two, 1)}, want: 1},
 		"stale, and the original fails":    {broken: stale, rule: two, journal: journal{Failed: &server{}}, want: 1},
 	} {
-		mounts := []registry.Mount{tc.broken}
-		got, err := (&job{journal: tc.journal}).chooseServer(t.Context(), registry.Volume{Mounts: mounts}, mounts, tc.rule)
+		broken := []registry.Mount{tc.broken}
+		stays := premisesOf(registry.Volume{Mounts: []registry.Mount{tc.broken, tc.other}}, broken).stays
+		got, err := (&job{journal: tc.journal}).chooseServer(t.Context(), broken, stays, tc.rule)
 		skip, _ := errors.AsType[*Skip](err)
 		assert.Equal(t, tc.skip, cmp.Or(skip, &Skip{}).Cause, name)
 		assert.Equal(t, tc.want, got.Number, name)

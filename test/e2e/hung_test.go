@@ -141,7 +141,7 @@ func TestFailoverThatMovedOnePodMovesTheOtherToo(t *testing.T) {
 			v, _, _ := b.app()
 			b.NewPod(v)
 			b.monitor.Stop()
-			resume := hangAll(t, v) // so that both hangs are found by one check
+			resume := hangAll(t, v)
 			b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Publish, Skip: 1, Times: 1, Code: code})
 			b.start(b.configure(anywhere(true)))
 			node.Await[event.RemountFailed](b.monitor)
