@@ -33,6 +33,10 @@ func newParentBed(t *testing.T) *bed {
 	command = append(command, "--heal=*", "--csi-address="+filepath.Join(dir, "csi.sock"), "--csi-listen="+filepath.Join(dir, "proxy.sock"))
 	b.driver = b.StartDriver(driver.Config{Dir: dir, Monitor: strings.Join(command, " ")})
 	b.driver.UseProxy()
+	t.Cleanup(func() { // a driver that is killed would leave its monitor to outlive the node
+		b.driver.Signal(unix.SIGTERM)
+		b.driver.Wait()
+	})
 	return b
 }
 
