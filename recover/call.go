@@ -37,13 +37,15 @@ func (a *attempt) judgeCall(ctx context.Context, m registry.Mount, failure error
 func (a *attempt) call(ctx context.Context, do func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, a.healer.opts.CallTimeout)
 	defer cancel()
+	deadline, _ := ctx.Deadline()
 	done := make(chan error, 1)
 	go func() { done <- do(ctx) }()
 	select {
 	case err := <-done:
-		if err == nil || ctx.Err() == nil {
+		if err == nil || (ctx.Err() == nil && time.Now().Before(deadline)) {
 			return err
 		}
+		<-ctx.Done() // the driver's timer for the same deadline may fire before ours
 	case <-ctx.Done():
 	}
 	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
