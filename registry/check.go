@@ -25,23 +25,13 @@ type look struct {
 
 // check reads the truth about one volume, reports what has changed, and returns
 // it. The caller holds the volume's turn.
-//
-// Containers are read before the probes: only an answer that comes later shows
-// that what was read is the state of a working volume.
 func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
 	v.loadNotes(vol)
-	looks := v.looksAt(vol)
-	// Containers are judged against the host's mount, so that cannot wait for a paced scan.
-	if slices.ContainsFunc(looks, func(l *look) bool { return l.unseen() && len(l.processes.Containers) > 0 }) && v.scan() == nil {
-		looks = v.looksAt(vol)
+	looks, measured := v.examine(ctx, vol)
+	// A fault is not reported with a pod left out, whose mount waits for a paced scan.
+	if slices.ContainsFunc(looks, (*look).faulty) && slices.ContainsFunc(looks, (*look).unseen) && v.scan() == nil {
+		looks, measured = v.examine(ctx, vol)
 	}
-	v.sightBinds(looks)
-	for _, l := range looks {
-		if !l.mounted {
-			v.judgeMissing(l)
-		}
-	}
-	measured := v.probe(ctx, vol, looks)
 	if ctx.Err() != nil {
 		current, _ := v.Get(vol.id)
 		return current
@@ -55,6 +45,23 @@ func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
 	v.storeNotes(vol, current)
 	v.notify(current)
 	return current
+}
+
+// examine reads the containers before the probes: only an answer that comes later
+// shows that what was read is the state of a working volume.
+func (v *Volumes) examine(ctx context.Context, vol *volume) ([]*look, measurement) {
+	looks := v.looksAt(vol)
+	// Containers are judged against the host's mount, so that cannot wait for a paced scan.
+	if slices.ContainsFunc(looks, func(l *look) bool { return l.unseen() && len(l.processes.Containers) > 0 }) && v.scan() == nil {
+		looks = v.looksAt(vol)
+	}
+	v.sightBinds(looks)
+	for _, l := range looks {
+		if !l.mounted {
+			v.judgeMissing(l)
+		}
+	}
+	return looks, v.probe(ctx, vol, looks)
 }
 
 func (v *Volumes) notify(current Volume) {
