@@ -17,13 +17,8 @@ import (
 // errChanged ends an attempt whose plan was made for another state of things. Like a preemption, it is no failure.
 var errChanged = errors.New("the volume or the policy changed meanwhile")
 
-const (
-	// answerLife is how long a server's answer is a reason to expect another.
-	answerLife = 5 * time.Second
-	// sharedReading is how long one reading of the whole table serves the repairs of volumes that
-	// died before it. Each repair changes the table, and a driver's restart brings a hundred.
-	sharedReading = 100 * time.Millisecond
-)
+// answerLife is how long a server's answer is a reason to expect another.
+const answerLife = 5 * time.Second
 
 // premises are what the choice of a server rests on.
 type premises struct {
@@ -53,13 +48,14 @@ func (a *attempt) confirm(ctx context.Context, d decision) error {
 	if err := a.checkPendingWrites(ctx, d); err != nil {
 		return err
 	}
-	made, look := time.Now(), a.lease.Verify
-	if len(d.living()) == 0 {
-		// A dead mount cannot have answered this instant, and nothing that is new rests on it.
-		made, look = made.Add(-min(time.Since(a.volume.Since), sharedReading)), a.lease.Check
-	}
-	if err := a.lease.CatchUp(made); err != nil {
+	// A pod that is new matters before the repair only to its namespace, or to the choice of a server.
+	living := len(d.living()) > 0
+	if err := a.lease.CatchUp(living || len(a.rule.Alternatives) > 0 || len(a.healer.opts.Policy().Namespaces) > 0); err != nil {
 		return err
+	}
+	look := a.lease.Check
+	if living { // it may have answered this instant
+		look = a.lease.Verify
 	}
 	if err := a.look(ctx, look); err != nil {
 		return err

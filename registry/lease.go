@@ -1,6 +1,7 @@
 package registry
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,6 +22,8 @@ type Lease struct {
 	volumes *Volumes
 	volume  *volume
 	cancel  context.CancelCauseFunc
+	// unread is a time before which the volume may have got mounts that the inventory has not read.
+	unread time.Time
 }
 
 // Outcome is what a repair did. The event that closes the outage reports it.
@@ -95,16 +98,20 @@ func (l *Lease) check(ctx context.Context, maxAge time.Duration) (Volume, error)
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)
 }
 
-// CatchUp brings the volume's mounts up to date, and takes in any that were made before
-// the given time. Call it before changing a mount: Verify looks up only the paths that are known.
-func (l *Lease) CatchUp(made time.Time) error {
+// CatchUp brings the volume's mounts up to date. Call it before changing any. Only the whole
+// table can show one that is new, at a cost that grows with the node. So if the table has
+// changed since it was last read, it is read now if whole is true, and else by Verify.
+func (l *Lease) CatchUp(whole bool) error {
 	v := l.volumes
-	if !v.stamp.Changed() {
+	switch {
+	case !v.stamp.Changed():
 		return v.scanSince(time.Time{}) // one under way is waited for
+	case whole:
+		return v.scan()
 	}
-	if err := v.scanSince(made); err != nil {
-		return err
-	}
+	// Kubelet can bind nothing from a dead mount, so one reading serves all the volumes that died before it.
+	current, _ := v.Get(l.volume.id)
+	l.unread = current.Since
 	return l.reread()
 }
 
@@ -119,7 +126,7 @@ func (l *Lease) reread() error {
 // Verify probes the volume after a fresh reading of its mounts, and of the processes.
 func (l *Lease) Verify(ctx context.Context) (Volume, error) {
 	l.volumes.findContainers()
-	if err := l.reread(); err != nil {
+	if err := cmp.Or(l.volumes.scanSince(l.unread), l.reread()); err != nil {
 		return Volume{}, err
 	}
 	return l.volumes.check(ctx, l.volume), context.Cause(ctx)

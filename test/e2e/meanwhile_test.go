@@ -86,6 +86,20 @@ func TestBindThatAppearsMeanwhileIsMendedToo(t *testing.T) {
 	assert.Equal(t, mounts.At(pod.Target(v))[0].Minor, mounts.At(bind)[0].Minor)
 }
 
+func TestBindMadeJustBeforeTheDeathIsMendedToo(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--poll-only")
+	v := b.volume()
+	pod := b.NewPod(v)
+	b.awaitKnown(v, pod)
+	bind := filepath.Join(pod.Dir, "volume-subpaths", v.Name, "app", "0")
+	require.NoError(t, os.MkdirAll(bind, 0o750))
+	require.NoError(t, unix.Mount(pod.Target(v)+"/dir", bind, "", unix.MS_BIND, ""))
+	v.KillDaemon()
+	pod.Publish(v, node.Claim{}) // which has the volume checked at once, and the table read later
+	node.Await[event.VolumeRecovered](b.monitor)
+	assert.FileExists(t, bind+"/file")
+}
+
 func TestHangThatEndsMeanwhileIsLeftAlone(t *testing.T) {
 	b, v, answer := holdPlannedFailover(t)
 	answer()
