@@ -11,7 +11,7 @@ CSI_SANITY := bin/tools/csi-sanity-v5.6.0/csi-sanity
 # The race detector needs a C compiler. Without one the tests run all the same, and say so.
 RACE := $(if $(shell command -v $$(go env CC)),-race)
 
-.PHONY: help build demo test stress soak bench fuzz lint compat clean
+.PHONY: help build demo test stress soak bench fuzz lint compat compat-record clean
 
 help: ## List the targets
 	@grep -hE '^[a-z-]+:.*## ' $(MAKEFILE_LIST) | sed -E 's/:.*## /\t/' | sort | expand -t 16
@@ -54,11 +54,15 @@ lint: $(GOLANGCI_LINT) ## Run gofmt, go vet and golangci-lint on all code
 	go vet ./...
 	$(GOLANGCI_LINT) run
 
-compat: ## Build the public packages against the newest CSI spec, as a driver that imports them may
+compat: ## Check that nothing released breaks, and build the public packages against the newest CSI spec
+	go test -count 1 ./test/compat/...
 	@mkdir -p bin/compat && cp go.mod go.sum bin/compat
 	go get -modfile bin/compat/go.mod github.com/container-storage-interface/spec@v1.14.0
 	go build -modfile bin/compat/go.mod ./watcher/... ./registry/... ./recover/...
 	@rm bin/compat/go.mod bin/compat/go.sum
+
+compat-record: ## After a release: describe this commit in test/compat/testdata
+	go test -count 1 ./test/compat -record
 
 clean: ## Remove what was built
 	rm -rf bin dist
