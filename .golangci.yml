@@ -19,7 +19,7 @@ linters:
           - {pkg: github.com/prometheus, desc: drivers import these packages}
         leaves:
           files:
-          - "**/internal/{forward,kubeletdir,mount,pace,proc,socket,statefile}/*.go"
+          - "**/internal/sys/**"
           - "**/watcher/event/*.go"
           - "!$test"
           deny:

@@ -10,7 +10,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"

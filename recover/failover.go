@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -9,7 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/statefile"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
 )
 

@@ -12,7 +12,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
 )
 

@@ -8,8 +8,8 @@ import (
 	"os"
 	"slices"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

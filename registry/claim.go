@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
 // claim says that a mount is a copy of part of a target path.

@@ -8,7 +8,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
 const registrarTimeout = 2 * time.Second

@@ -4,7 +4,7 @@ import (
 	"context"
 	"path/filepath"
 
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
 // NewDriver returns a cache of the one driver that listens at endpoint, a path

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -5,8 +5,8 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
 // subPathBind is the kind of kubelet's binds, which a Volume lists among its Binds.

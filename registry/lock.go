@@ -6,7 +6,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
 // access says who may change a volume's mounts: kubelet, with any number of

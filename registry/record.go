@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
 // volume is the inventory's own state of a Volume. Volumes.mu guards it.

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 

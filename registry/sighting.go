@@ -4,8 +4,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
 // sighting is a Bind as one check finds it. Its Health starts as the last check's.

@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
-	"github.com/csi-medic/csi-medic/internal/mount"
-	"github.com/csi-medic/csi-medic/internal/pace"
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
 // fuseWatch notices FUSE daemons end, which changes no mount table.

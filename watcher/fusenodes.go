@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
 // fuseNodes watches for closes of /dev/fuse. Each container has an inode of its

@@ -6,7 +6,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 

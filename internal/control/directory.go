@@ -6,7 +6,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
 const (

@@ -11,8 +11,8 @@ import (
 
 	"k8s.io/klog/v2"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
 	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"

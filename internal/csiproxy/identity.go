@@ -13,7 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
-	"github.com/csi-medic/csi-medic/internal/forward"
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
-	"github.com/csi-medic/csi-medic/internal/forward"
-	"github.com/csi-medic/csi-medic/internal/mount"
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/csi-medic/csi-medic/internal/kube"
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
 // Level says how much a finding matters.

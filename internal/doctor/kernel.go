@@ -5,7 +5,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
 // kernel is what the system calls themselves say, since distributions backport them.

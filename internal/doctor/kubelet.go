@@ -7,8 +7,8 @@ import (
 	"slices"
 
 	"github.com/csi-medic/csi-medic/internal/config"
-	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/survey"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 )

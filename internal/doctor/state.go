@@ -8,7 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/pause"
-	"github.com/csi-medic/csi-medic/internal/statefile"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 )
 
 func examineStateDir(dir string) Finding {

@@ -14,9 +14,9 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
-	"github.com/csi-medic/csi-medic/internal/mount"
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"

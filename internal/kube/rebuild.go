@@ -10,7 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	"github.com/csi-medic/csi-medic/registry"
 )
 

@@ -9,7 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 

@@ -4,7 +4,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"github.com/csi-medic/csi-medic/internal/statefile"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 )
 
 // Switch is a node's emergency stop. It is a file in the state directory, so it

@@ -5,7 +5,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 )
 
 // lookEvery is how soon a monitor that was not told notices the switch. A stop

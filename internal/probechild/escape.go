@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
 // escapeAfter is how long a killed child may take to end before it counts as stuck.

@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
 // accessLike returns the access for a socket at own that admits nobody who

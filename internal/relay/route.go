@@ -10,8 +10,8 @@ import (
 
 	"google.golang.org/grpc"
 
-	"github.com/csi-medic/csi-medic/internal/forward"
-	"github.com/csi-medic/csi-medic/internal/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry"
 )
 

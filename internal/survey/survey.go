@@ -9,9 +9,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/kubeletdir"
-	"github.com/csi-medic/csi-medic/internal/mount"
 	"github.com/csi-medic/csi-medic/internal/probechild"
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
 )
