@@ -34,7 +34,7 @@ func TestDecide(t *testing.T) {
 		all(registry.Health{})(s)
 		s.volume.Binds[0].Health = fault(event.StaleBind)
 	}
-	containersMode := func(s *situation) { s.policy.Drivers = map[string]DriverPolicy{"d": {Containers}} }
+	containersMode := func(s *situation) { s.policy.Drivers = map[string]DriverPolicy{"d": {Repair: Containers}} }
 	const everything = "staging a b in-a in-b"
 
 	for name, tc := range map[string]struct {
@@ -86,7 +86,7 @@ func TestDecide(t *testing.T) {
 		}, "in-a", event.LeftToDriver},
 		"JuiceFS by default": {func(s *situation) { s.volume.ID.Driver = "csi.juicefs.com" }, "", event.LeftToDriver},
 		"JuiceFS by choice": {func(s *situation) {
-			s.volume.ID.Driver, s.policy.Drivers = "csi.juicefs.com", map[string]DriverPolicy{"csi.juicefs.com": {Remount}}
+			s.volume.ID.Driver, s.policy.Drivers = "csi.juicefs.com", map[string]DriverPolicy{"csi.juicefs.com": {Repair: Remount}}
 		}, everything, ""},
 	} {
 		target := func(name string) registry.Mount {

@@ -18,6 +18,7 @@ const (
 	DefaultHangGrace   = 2 * time.Minute
 	DefaultStallAfter  = 5 * time.Minute
 	DefaultCallTimeout = 30 * time.Second
+	DefaultMountWait   = 10 * time.Second
 	DefaultParallel    = 8
 )
 
@@ -39,6 +40,8 @@ type Options struct {
 	StallAfter time.Duration
 	// CallTimeout bounds each call to the Mounter.
 	CallTimeout time.Duration
+	// MountWait is how long a mount is waited for when a call has answered OK without one.
+	MountWait time.Duration
 	// Parallel bounds one driver's repairs under way. Those of hung mounts are counted apart.
 	Parallel int
 
@@ -144,6 +147,9 @@ type Progress struct {
 	// Cause and Detail say why the outage goes on.
 	Cause  event.Cause
 	Detail string
+	// Stalled is true from the outage's RecoveryStalled on. Outage names the outage that all of this is about.
+	Stalled bool
+	Outage  string
 	// Alternative is the one in use, counted from 1, or 0 for the original.
 	Alternative int
 	Address     string

@@ -229,6 +229,7 @@ func (j *job) healNow(ctx context.Context, dryRun bool) ([]string, error) {
 func (j *job) publishProgress() {
 	p := Progress{Alternative: j.journal.InUse.Number, Address: j.journal.InUse.Address}
 	if j.outage.id != "" {
+		p.Outage, p.Stalled = j.outage.id, j.outage.said["RecoveryStalled "]
 		p.Attempts, p.Cause, p.Detail = j.outage.attempts, j.outage.obstacle.Cause, j.outage.obstacle.Detail
 		if p.NextAttempt = j.outage.obstacle.until; time.Now().Before(j.retry.notBefore) {
 			p.NextAttempt = j.retry.notBefore

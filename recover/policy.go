@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"maps"
 	"net"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -30,6 +31,12 @@ type Policy struct {
 // DriverPolicy is the policy for one driver.
 type DriverPolicy struct {
 	Repair Mode `json:"repair"`
+	// ProbeFile is a path in each volume, of which each poll reads one byte. Its failure is reported and never repaired.
+	ProbeFile string `json:"probeFile"`
+	// NeverUnpublish forbids the full unpublish cycle, for a driver whose unpublish may delete files.
+	NeverUnpublish bool `json:"neverUnpublish"`
+	// RemountFenced lets a CephFS client that its cluster has evicted be mounted again.
+	RemountFenced bool `json:"remountFenced"`
 }
 
 // Mode says how much of a repair is ours. The zero value takes the driver's default.
@@ -75,6 +82,9 @@ func (p Policy) Validate() error {
 	for _, name := range slices.Sorted(maps.Keys(p.Drivers)) {
 		if mode := p.Drivers[name].Repair; mode != "" && mode != Remount && mode != Containers {
 			wrong("drivers."+name+".repair", fmt.Sprintf("%q is neither %q nor %q", mode, Remount, Containers))
+		}
+		if file := p.Drivers[name].ProbeFile; file != "" && (!filepath.IsLocal(file) || filepath.Clean(file) == ".") {
+			wrong("drivers."+name+".probeFile", fmt.Sprintf("%q is not a file within the volume; give a relative path, such as .healthz", file))
 		}
 	}
 	for i, rule := range p.Failover {

@@ -25,7 +25,7 @@ type look struct {
 
 // check reads the truth about one volume, reports what has changed, and returns
 // it. The caller holds the volume's turn.
-func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
+func (v *Volumes) check(ctx context.Context, vol *tracked) Volume {
 	v.loadNotes(vol)
 	looks, measured := v.examine(ctx, vol)
 	// A fault is not reported with a pod left out, whose mount waits for a paced scan.
@@ -49,7 +49,7 @@ func (v *Volumes) check(ctx context.Context, vol *volume) Volume {
 
 // examine reads the containers before the probes: only an answer that comes later
 // shows that what was read is the state of a working volume.
-func (v *Volumes) examine(ctx context.Context, vol *volume) ([]*look, measurement) {
+func (v *Volumes) examine(ctx context.Context, vol *tracked) ([]*look, measurement) {
 	looks := v.looksAt(vol)
 	// Containers are judged against the host's mount, so that cannot wait for a paced scan.
 	if slices.ContainsFunc(looks, func(l *look) bool { return l.unseen() && len(l.processes.Containers) > 0 }) && v.scan() == nil {
@@ -70,7 +70,7 @@ func (v *Volumes) notify(current Volume) {
 	}
 }
 
-func (v *Volumes) copyRecords(vol *volume) []*look {
+func (v *Volumes) copyRecords(vol *tracked) []*look {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	looks := make([]*look, len(vol.records))
@@ -80,7 +80,7 @@ func (v *Volumes) copyRecords(vol *volume) []*look {
 	return looks
 }
 
-func (v *Volumes) looksAt(vol *volume) []*look {
+func (v *Volumes) looksAt(vol *tracked) []*look {
 	looks := v.copyRecords(vol)
 	for _, l := range looks {
 		if l.pod != "" {

@@ -77,7 +77,7 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 	label, placeholder := e.Placeholder()
 	var ok bool
 	switch {
-	case placeholder && label == digest(r.path):
+	case placeholder && label == Mount{Path: r.path}.Label():
 		c.subPath, ok = ".", true
 	case r.mounted && e.Device == r.entry.Device:
 		c.subPath, ok = mount.Below(r.entry.Subtree(), e.Subtree())
@@ -87,7 +87,7 @@ func (r *record) claim(container string, e mount.Entry, foreign bool) (claim, bo
 		ok = c.bare
 	}
 	// Whatever else a container has mounted over the volume is its own affair.
-	if note, noted := r.note(bindKey{container, e.Path}); noted && !note.Ambiguous &&
+	if note, noted := r.note(Bind{Container: Container{ID: container}, Placement: Placement{Path: e.Path}}); noted && !note.Ambiguous &&
 		(ok || placeholder || e.Device == note.Device || e.Type == r.genuine().Type) {
 		c.subPath, c.strength = note.SubPath, byNote
 		return c, true

@@ -22,6 +22,6 @@ func TestVolumesThatLookAlikeAreNotGuessedAt(t *testing.T) {
 	assert.Equal(t, []claim{{record: v.records["/b"], subPath: "dir", strength: byDevice}}, inContainer(2, "s3fs"))
 	assert.Len(t, inContainer(9, "s3fs"), 2, "either's old mount")
 	assert.Empty(t, inContainer(9, "another"))
-	v.owners = map[uint64]*volume{9: nil}
+	v.owners = map[uint64]*tracked{9: nil}
 	assert.Empty(t, inContainer(9, "s3fs"), "a hostPath's")
 }

@@ -22,7 +22,7 @@ var severity = []event.Reason{
 }
 
 // conclude stores what a check found, and returns the volume and the events that are due.
-func (v *Volumes) conclude(vol *volume, looks []*look, measured measurement) (Volume, []event.Event) {
+func (v *Volumes) conclude(vol *tracked, looks []*look, measured measurement) (Volume, []event.Event) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	looks = slices.DeleteFunc(looks, func(l *look) bool { return !v.commit(l) })
@@ -138,7 +138,7 @@ func worst(looks []*look) (health Health) {
 }
 
 // settled reports whether a fault can no longer be a teardown, and if not has the volume checked when it can't.
-func (v *Volumes) settled(vol *volume, looks []*look) bool {
+func (v *Volumes) settled(vol *tracked, looks []*look) bool {
 	wait := settleLeaving
 	stagingAlone := !slices.ContainsFunc(looks, func(l *look) bool { return l.kind == Target && l.faulty() })
 	for _, l := range looks {

@@ -29,17 +29,6 @@ func (v *Volumes) placeOf(resolved string) (place, bool) {
 
 func (p place) targetSuffix() string { return kubeletdir.TargetSuffix(p.pod, p.name) }
 
-// Abandoned reports whether kubelet is done with the path: it has removed the
-// file beside it or, outside its directory, the directory above it is gone.
-func (m Mount) Abandoned() bool {
-	witness := filepath.Dir(m.Path)
-	if m.Name != "" || filepath.Base(m.Path) == "globalmount" {
-		witness = kubeletdir.DataPath(m.Path)
-	}
-	_, err := os.Lstat(witness)
-	return os.IsNotExist(err)
-}
-
 // resolveKubeletDir returns the directory as the mount table spells it.
 func resolveKubeletDir(dir string) (string, error) {
 	if pods, err := os.Stat(filepath.Join(dir, "pods")); err != nil {

@@ -20,7 +20,7 @@ var ErrNoVolume = errors.New("no such volume on this node")
 // volume is checked only when its holder asks.
 type Lease struct {
 	volumes *Volumes
-	volume  *volume
+	volume  *tracked
 	cancel  context.CancelCauseFunc
 	// unread is a time before which the volume may have got mounts that the inventory has not read.
 	unread time.Time

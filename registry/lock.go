@@ -26,7 +26,7 @@ func (a *access) free() {
 }
 
 // await returns once ready is true. It is called with v.mu held, and lets go of it while waiting.
-func (v *Volumes) await(ctx context.Context, vol *volume, ready func() bool) error {
+func (v *Volumes) await(ctx context.Context, vol *tracked, ready func() bool) error {
 	for !ready() {
 		if vol.freed == nil {
 			vol.freed = make(chan struct{})

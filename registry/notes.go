@@ -29,7 +29,7 @@ type storedNotes struct {
 	unwritable bool
 }
 
-func (v *Volumes) loadNotes(vol *volume) {
+func (v *Volumes) loadNotes(vol *tracked) {
 	notes := &vol.notes
 	if !notes.loaded && v.opts.StateDir != "" {
 		path := vol.id.StatePath(v.opts.StateDir, notesKind)
@@ -52,7 +52,7 @@ func (v *Volumes) loadNotes(vol *volume) {
 	})
 }
 
-func (v *Volumes) storeNotes(vol *volume, current Volume) {
+func (v *Volumes) storeNotes(vol *tracked, current Volume) {
 	notes := &vol.notes
 	// One look changes nothing, not even the state directory.
 	if !notes.loaded || !v.isRunning() {

@@ -32,7 +32,7 @@ func (o *outage) add(outcome Outcome) {
 }
 
 // openOutage opens an outage unless one is open, and names it in now.
-func (vol *volume) openOutage(now *Volume) (events []event.Event) {
+func (vol *tracked) openOutage(now *Volume) (events []event.Event) {
 	opening := vol.outage == nil
 	if opening {
 		id := strings.ToLower(rand.Text()[:12])
@@ -42,7 +42,7 @@ func (vol *volume) openOutage(now *Volume) (events []event.Event) {
 	now.Outage = o.id
 	o.pods = slices.DeleteFunc(slices.Clone(o.pods), func(pod string) bool { return !slices.Contains(now.Pods(), pod) })
 	for _, pod := range now.AffectedPods() {
-		o.pods = including(o.pods, pod)
+		o.pods = slices.Compact(slices.Sorted(slices.Values(append(o.pods, pod))))
 	}
 	o.subject = now.Subject(append([]string{}, o.pods...))
 	if opening {
@@ -52,21 +52,21 @@ func (vol *volume) openOutage(now *Volume) (events []event.Event) {
 }
 
 // closing returns the keys of the event that closes the outage.
-func (vol *volume) closing() (event.Volume, event.Duration) {
+func (vol *tracked) closing() (event.Volume, event.Duration) {
 	o := vol.outage
 	vol.outage, vol.superseded = nil, nil
 	o.subject.Reason = o.opened
 	return o.subject, event.Duration(time.Since(o.began))
 }
 
-func (vol *volume) abandonOutage() []event.Event {
+func (vol *tracked) abandonOutage() []event.Event {
 	subject, downtime := vol.closing()
 	return []event.Event{event.VolumeRemoved{Volume: subject, Downtime: downtime}}
 }
 
 // closeOutage closes the outage if one is open. A pod whose containers we cannot
 // look into is named first, if the mount that they hold has been replaced.
-func (vol *volume) closeOutage(now Volume, looks []*look, seesNode bool) (events []event.Event) {
+func (vol *tracked) closeOutage(now Volume, looks []*look, seesNode bool) (events []event.Event) {
 	defer func() {
 		for _, l := range looks {
 			l.live.replaced = false

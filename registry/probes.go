@@ -37,7 +37,7 @@ type measurement struct {
 var errNotAsked = errors.New("not probed")
 
 // probe asks each of the volume's filesystems, side by side, and sets the verdicts.
-func (v *Volumes) probe(ctx context.Context, vol *volume, looks []*look) measurement {
+func (v *Volumes) probe(ctx context.Context, vol *tracked, looks []*look) measurement {
 	v.mu.Lock()
 	thorough := vol.changed || vol.outage != nil || vol.rota == 0
 	vol.changed = false
@@ -111,7 +111,7 @@ func group(looks []*look) [][]*subject {
 //
 // On NFS that holds only for silence. A stale mount and its fresh successor look
 // the same in the table, so each is probed after a change, and one in turn otherwise.
-func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*subject, thorough bool, rota int) {
+func (v *Volumes) askFilesystem(ctx context.Context, vol *tracked, members []*subject, thorough bool, rota int) {
 	lead := slices.IndexFunc(members, func(s *subject) bool {
 		s.result = v.ask(ctx, vol, s)
 		return !errors.Is(s.result.Err, errNotAsked) && !errors.Is(s.result.Err, watcher.ErrMoved)
@@ -141,7 +141,7 @@ func (v *Volumes) askFilesystem(ctx context.Context, vol *volume, members []*sub
 	}
 }
 
-func (v *Volumes) ask(ctx context.Context, vol *volume, s *subject) watcher.Result {
+func (v *Volumes) ask(ctx context.Context, vol *tracked, s *subject) watcher.Result {
 	target := watcher.Target{Path: s.look.path, Device: s.entry.Device, BlockBacked: s.entry.BlockBacked()}
 	if s.bind != nil {
 		// The way to an enclosed bind leads through another volume, so only NFS is worth the

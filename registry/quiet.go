@@ -25,7 +25,7 @@ type quiet struct {
 }
 
 // noteQuiet follows a full check. The caller holds v.mu.
-func (vol *volume) noteQuiet(looks []*look) {
+func (vol *tracked) noteQuiet(looks []*look) {
 	vol.lead = nil
 	if vol.last.Condition != Healthy || !vol.suspected.IsZero() || vol.last.StateError != nil || len(looks) != len(vol.records) {
 		return
@@ -43,7 +43,7 @@ func (vol *volume) noteQuiet(looks []*look) {
 }
 
 // stillWell probes a volume to which nothing has happened, and reports whether that was enough.
-func (v *Volumes) stillWell(ctx context.Context, vol *volume) bool {
+func (v *Volumes) stillWell(ctx context.Context, vol *tracked) bool {
 	v.mu.Lock()
 	lead, calm := vol.lead, time.Now().Before(vol.due) && time.Since(vol.stirred) > calmAfter
 	v.mu.Unlock()

@@ -9,7 +9,7 @@ import (
 )
 
 // volume is the inventory's own state of a Volume. Volumes.mu guards it.
-type volume struct {
+type tracked struct {
 	id      VolumeID
 	records []*record // the staging path first, then by path
 	last    Volume
@@ -36,7 +36,7 @@ type volume struct {
 
 // record is the inventory's own state of a Mount.
 type record struct {
-	volume *volume
+	volume *tracked
 	place
 	path, resolved string
 	ephemeral      bool
@@ -77,10 +77,10 @@ type verdict struct {
 }
 
 // volumeFor returns the volume, adding it if need be.
-func (v *Volumes) volumeFor(id VolumeID) *volume {
+func (v *Volumes) volumeFor(id VolumeID) *tracked {
 	vol := v.volumes[id]
 	if vol == nil {
-		vol = &volume{id: id, turn: make(chan struct{}, 1), last: Volume{ID: id, Condition: Unknown, Since: time.Now()}}
+		vol = &tracked{id: id, turn: make(chan struct{}, 1), last: Volume{ID: id, Condition: Unknown, Since: time.Now()}}
 		v.volumes[id] = vol
 	}
 	return vol
@@ -118,7 +118,7 @@ func (v *Volumes) drop(r *record) {
 }
 
 // onFUSE reports whether the volume has a mount or bind of one of these FUSE filesystems.
-func (vol *volume) onFUSE(concerns func(device uint64) bool) bool {
+func (vol *tracked) onFUSE(concerns func(device uint64) bool) bool {
 	var asked uint64 // most of a volume's mounts share a device
 	ask := func(device uint64) bool {
 		if device == asked {

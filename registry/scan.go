@@ -58,7 +58,7 @@ func (v *Volumes) scanSince(asked time.Time) error {
 }
 
 // lookUp reads one volume's lines of the table, and reports false if that cannot be done.
-func (v *Volumes) lookUp(vol *volume) bool {
+func (v *Volumes) lookUp(vol *tracked) bool {
 	v.scanning.Lock() // a scan under way would put older lines back
 	defer v.scanning.Unlock()
 	looks := v.copyRecords(vol)
@@ -152,7 +152,7 @@ func (v *Volumes) discover(stacks []mount.Stack) []discovery {
 func (v *Volumes) apply(stacks []mount.Stack) {
 	tops := make(map[*record]*mount.Stack, len(v.records))
 	subPaths := map[*record][]mount.Stack{}
-	v.owners = make(map[uint64]*volume, len(v.owners))
+	v.owners = make(map[uint64]*tracked, len(v.owners))
 	for i := range stacks {
 		s := &stacks[i]
 		r := v.records[s.Path]

@@ -17,14 +17,14 @@ type schedule struct {
 }
 
 // wake has the volume checked in full, soon. The caller holds v.mu.
-func (v *Volumes) wake(vol *volume) {
+func (v *Volumes) wake(vol *tracked) {
 	vol.stirred = time.Now()
 	v.poll(vol)
 }
 
 // poll has the volume looked at soon, and returns a channel that is closed then.
 // The caller holds v.mu.
-func (v *Volumes) poll(vol *volume) <-chan struct{} {
+func (v *Volumes) poll(vol *tracked) <-chan struct{} {
 	ctx := v.running
 	if ctx == nil {
 		return nil
@@ -40,13 +40,13 @@ func (v *Volumes) poll(vol *volume) <-chan struct{} {
 }
 
 // wakeVolume is wake for a caller that does not hold v.mu.
-func (v *Volumes) wakeVolume(vol *volume) {
+func (v *Volumes) wakeVolume(vol *tracked) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.wake(vol)
 }
 
-func (v *Volumes) work(ctx context.Context, vol *volume) {
+func (v *Volumes) work(ctx context.Context, vol *tracked) {
 	for more := true; more; {
 		select {
 		case <-ctx.Done():
@@ -79,11 +79,11 @@ const (
 
 // pollEach has some volumes looked at, a group at a time so that hundreds of
 // probes do not take hundreds of threads. One that is slow holds none back for long.
-func (v *Volumes) pollEach(which func(*volume) bool) {
+func (v *Volumes) pollEach(which func(*tracked) bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	ctx := v.running
-	var line []*volume
+	var line []*tracked
 	for _, vol := range v.volumes {
 		if which(vol) {
 			line = append(line, vol)
@@ -93,7 +93,7 @@ func (v *Volumes) pollEach(which func(*volume) bool) {
 		v.wake(line[0])
 		return
 	}
-	line = slices.DeleteFunc(line, func(vol *volume) bool { return vol.queued })
+	line = slices.DeleteFunc(line, func(vol *tracked) bool { return vol.queued })
 	for _, vol := range line {
 		vol.queued = true
 	}
@@ -106,7 +106,7 @@ func (v *Volumes) pollEach(which func(*volume) bool) {
 	}
 }
 
-func (v *Volumes) pollGroup(ctx context.Context, group []*volume) {
+func (v *Volumes) pollGroup(ctx context.Context, group []*tracked) {
 	done := make([]<-chan struct{}, len(group))
 	v.mu.Lock()
 	for i, vol := range group {

@@ -113,7 +113,7 @@ func (l *look) sighting(container Container, s mount.Stack, c claim) sighting {
 		Pod: l.pod, Container: container, Placement: placementOf(s.Entry), Origin: Origin{l.path, c.subPath},
 		Type: l.genuine().Type, Device: s.Device, Layers: s.Layers, Bare: c.bare,
 	}}
-	if note, ok := l.note(seen.key()); ok {
+	if note, ok := l.note(seen.Bind); ok {
 		seen.noted = note.Nested
 		if note.Device == s.Device {
 			seen.Health, seen.Dead = note.Health, note.Dead
@@ -122,8 +122,8 @@ func (l *look) sighting(container Container, s mount.Stack, c claim) sighting {
 	return seen
 }
 
-func (r *record) note(key bindKey) (Bind, bool) {
-	if i := slices.IndexFunc(r.binds, func(b Bind) bool { return b.key() == key }); i >= 0 {
+func (r *record) note(key Bind) (Bind, bool) {
+	if i := slices.IndexFunc(r.binds, func(b Bind) bool { return b.Same(key) }); i >= 0 {
 		return r.binds[i], true
 	}
 	return Bind{}, false

@@ -17,6 +17,9 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
+// DefaultReopenGrace is used where VolumeOptions.ReopenGrace is zero.
+const DefaultReopenGrace = 30 * time.Second
+
 // VolumeOptions says which volumes to follow, and how. Every field may be left out.
 type VolumeOptions struct {
 	// KubeletDir is searched for volumes. Without it there are only those given to Expect and Begin.
@@ -30,9 +33,15 @@ type VolumeOptions struct {
 	PollOnly     bool
 	Probe        watcher.ProbeFunc
 	ProbeTimeout time.Duration
+	// ProbeFile returns the path, within a driver's volumes, of a file that each probe also reads. It may return "".
+	ProbeFile func(driver string) string
+	// ReopenGrace is how long a pod may keep files open on a replaced mount before it needs a restart.
+	ReopenGrace time.Duration
 
 	// PodState says what the API server knows of a pod. It must not block.
 	PodState func(uid string) PodState
+	// PodStarted says when the pod's oldest container started, or zero unless all of them run. It must not block.
+	PodStarted func(uid string) time.Time
 	// Describe names the pod and claim of a target path that has a fault.
 	Describe func(ctx context.Context, target Mount) Names
 
@@ -64,13 +73,13 @@ type Volumes struct {
 	// mu guards all below, and the volumes and records that they lead to.
 	mu      sync.Mutex
 	running context.Context // of the checks; nil unless Run is under way
-	volumes map[VolumeID]*volume
+	volumes map[VolumeID]*tracked
 	records map[string]*record   // by resolved path
 	byPod   map[string][]*record // target paths, by pod UID
 	// rescan is true if the table must be read at the next tick even if no mount has changed.
 	rescan bool
 	// owners has each filesystem that is visible on the host, with its volume if it is one volume's alone.
-	owners map[uint64]*volume
+	owners map[uint64]*tracked
 }
 
 // NewVolumes returns an empty inventory. Run or Survey fills it.
@@ -79,7 +88,7 @@ func NewVolumes(opts VolumeOptions) (*Volumes, error) {
 		prober: watcher.NewProber(opts.Probe, opts.ProbeTimeout), seesNode: proc.SeesNode(),
 		tick: pace.NewSignal(), urgent: pace.NewSignal(), tableChanged: pace.NewSignal(), containersChanged: pace.NewSignal(),
 		started: make(chan struct{}),
-		volumes: map[VolumeID]*volume{}, records: map[string]*record{}, byPod: map[string][]*record{},
+		volumes: map[VolumeID]*tracked{}, records: map[string]*record{}, byPod: map[string][]*record{},
 	}
 	if opts.KubeletDir != "" {
 		var err error
@@ -131,7 +140,7 @@ func (v *Volumes) look(hint watcher.Hint) {
 	case watcher.ContainersChanged:
 		v.containersChanged.Send()
 	case watcher.FUSEClosed:
-		v.pollEach(func(vol *volume) bool {
+		v.pollEach(func(vol *tracked) bool {
 			if slices.ContainsFunc(vol.records, (*record).unseen) { // it may be this one's, and a paced scan is too late
 				v.urgent.Send()
 			}
@@ -186,7 +195,7 @@ func (v *Volumes) followTicks(ctx context.Context) {
 			_ = v.scan() // a failure is reported there, and what is known is still probed
 		}
 		started()
-		v.pollEach(func(*volume) bool { return true })
+		v.pollEach(func(*tracked) bool { return true })
 	}
 }
 

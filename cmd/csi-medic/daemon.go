@@ -103,7 +103,8 @@ func (d *daemon) buildBase() (err error) {
 	d.base = append(d.base, monitor.Loop(prober.Run, nil))
 	d.inventory = registry.VolumeOptions{
 		KubeletDir: f.kubeletDir, StateDir: f.stateDir, PollInterval: f.pollInterval, PollOnly: f.pollOnly,
-		Probe: prober.Probe, ProbeTimeout: f.probeTimeout, Events: d.emit,
+		Probe: prober.Probe, ProbeTimeout: f.probeTimeout, ReopenGrace: f.reopenGrace, Events: d.emit,
+		ProbeFile: func(driver string) string { return d.settings.Policy().Drivers[driver].ProbeFile },
 	}
 	return nil
 }
@@ -162,7 +163,7 @@ func (d *daemon) buildVolumes() (err error) {
 	d.healer = repair.New(d.volumes, repair.Options{
 		Heals:   func(driver string) bool { return f.heals(driver) && (d.proxy == nil || d.proxy.Serves(driver)) },
 		Mounter: d.mounter, Policy: d.policy, StateDir: f.stateDir,
-		HangGrace: f.hangGrace, StallAfter: f.stallAfter, CallTimeout: f.callTimeout, Parallel: f.parallel,
+		HangGrace: f.hangGrace, StallAfter: f.stallAfter, CallTimeout: f.callTimeout, MountWait: f.mountWait, Parallel: f.parallel,
 		Release: probechild.Release, Events: d.emit,
 	})
 	watch := watcher.Options{PollInterval: f.pollInterval, PollOnly: f.pollOnly, Events: d.emit}

@@ -12,6 +12,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/report"
 	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -61,6 +62,7 @@ type runFlags struct {
 	pollOnly                           bool
 	pollInterval, probeTimeout         time.Duration
 	hangGrace, stallAfter, callTimeout time.Duration
+	mountWait, reopenGrace             time.Duration
 	parallel                           int
 
 	format    report.Format
@@ -87,6 +89,8 @@ func (f *runFlags) bind(flags *pflag.FlagSet) {
 	positiveVar(flags, &f.hangGrace, "hang-grace", repair.DefaultHangGrace, "how long a hang lasts before any repair")
 	positiveVar(flags, &f.stallAfter, "stall-after", repair.DefaultStallAfter, "when a failing repair is announced as stalled")
 	positiveVar(flags, &f.callTimeout, "call-timeout", repair.DefaultCallTimeout, "how long a repair waits for one call to the driver")
+	positiveVar(flags, &f.mountWait, "mount-wait", repair.DefaultMountWait, "how long a repair waits for a mount when the driver has answered OK without one")
+	positiveVar(flags, &f.reopenGrace, "reopen-grace", registry.DefaultReopenGrace, "how long a pod may keep files open on a replaced mount before it needs a restart")
 	flags.IntVar(&f.parallel, "parallel-repairs", repair.DefaultParallel, "how many of one driver's volumes are repaired side by side")
 	f.format = report.Text
 	flags.Var(&f.format, "logging-format", `"text" or "json"`)

@@ -131,7 +131,8 @@ func isFailure(e event.Event) bool {
 	switch e.(type) {
 	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored,
 		event.ProviderLost, event.ProviderUnhealthy, event.VolumeUnhealthy, event.RepairSkipped,
-		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted:
+		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted,
+		event.VolumeUnknown, event.WritesMayBeLost:
 		return true
 	default:
 		return false

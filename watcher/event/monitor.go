@@ -27,6 +27,9 @@ type Heartbeat struct {
 	ProvidersDown int  `json:"providersDown"`
 	Degraded      int  `json:"degraded"`
 	Paused        bool `json:"paused"`
+	// Unknown counts the volumes that cannot be probed, and RestartsNeeded the pods with an open PodRestartNeeded.
+	Unknown        int `json:"unknown"`
+	RestartsNeeded int `json:"restartsNeeded"`
 	// Outages restates the outages still open, oldest first.
 	Outages []OpenOutage `json:"outages"`
 }

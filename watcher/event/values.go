@@ -3,18 +3,22 @@ package event
 // Reason says what is wrong with a volume.
 type Reason string
 
-// The reasons. Slow, ReadOnly and AccessDenied are never repaired.
+// The reasons. Slow, ReadOnly, Deleted, ProbeFileFailed and SubmountFailed are never
+// repaired, and AccessDenied only on CephFS, if the configuration says so.
 const (
-	Disconnected Reason = "Disconnected" // the daemon or connection behind the mount is gone
-	Stale        Reason = "Stale"        // the server no longer knows the mount's root
-	Unreachable  Reason = "Unreachable"  // the client gave up on its server
-	Unresponsive Reason = "Unresponsive" // a probe has no answer
-	Slow         Reason = "Slow"         // probes are answered late
-	NotMounted   Reason = "NotMounted"   // a mount that is still needed has vanished
-	ReadOnly     Reason = "ReadOnly"     // the filesystem was writable and is not now
-	IOError      Reason = "IOError"      // a probe failed with EIO
-	AccessDenied Reason = "AccessDenied" // probes were allowed before and are not now
-	StaleBind    Reason = "StaleBind"    // the volume is well; a bind or container holds the old mount
+	Disconnected    Reason = "Disconnected"    // the daemon or connection behind the mount is gone
+	Stale           Reason = "Stale"           // the server no longer knows the mount's root
+	Unreachable     Reason = "Unreachable"     // the client gave up on its server
+	Unresponsive    Reason = "Unresponsive"    // a probe has no answer
+	Slow            Reason = "Slow"            // probes are answered late
+	NotMounted      Reason = "NotMounted"      // a mount that is still needed has vanished
+	ReadOnly        Reason = "ReadOnly"        // the filesystem was writable and is not now
+	IOError         Reason = "IOError"         // a probe failed with EIO
+	AccessDenied    Reason = "AccessDenied"    // probes were allowed before and are not now
+	StaleBind       Reason = "StaleBind"       // the volume is well; a bind or container holds the old mount
+	Deleted         Reason = "Deleted"         // the directory that is mounted has been deleted
+	ProbeFileFailed Reason = "ProbeFileFailed" // the root answers, and the configured probe file cannot be read
+	SubmountFailed  Reason = "SubmountFailed"  // the root answers, and a FUSE mount inside the volume does not
 )
 
 // Action says what ended an outage.
@@ -57,9 +61,11 @@ const (
 	PendingWrites     Cause = "PendingWrites"
 	EvictionRefused   Cause = "EvictionRefused"
 	AttemptsFail      Cause = "AttemptsFail"
+	ClientFenced      Cause = "ClientFenced"
+	MountPending      Cause = "MountPending"
 )
 
-// Why a pod cannot be mended in place.
+// Why a pod cannot be repaired in place.
 const (
 	ContainersHidden Cause = "ContainersHidden"
 	KernelTooOld     Cause = "KernelTooOld"
@@ -68,4 +74,8 @@ const (
 	SubPathRefused   Cause = "SubPathRefused"
 	NestedMountLost  Cause = "NestedMountLost"
 	AmbiguousMount   Cause = "AmbiguousMount"
+	OpenFiles        Cause = "OpenFiles"
+	OverlayMount     Cause = "OverlayMount"
+	PermissionsLost  Cause = "PermissionsLost"
+	TargetIsLink     Cause = "TargetIsLink"
 )

@@ -34,6 +34,7 @@ type VolumeUnhealthy struct {
 }
 
 // VolumeRecovered closes an outage: the volume works on the host and in each container found.
+// Pods leaves out a pod that still cannot use it. A PodRecovered or PodRemoved follows for that one.
 type VolumeRecovered struct {
 	Volume
 	Downtime Duration `json:"downtime"`
@@ -43,6 +44,20 @@ type VolumeRecovered struct {
 	// OpenFiles and WorkingDirs count what stays on the old mount in those containers.
 	OpenFiles   int `json:"openFiles"`
 	WorkingDirs int `json:"workingDirs"`
+	// Unexamined holds the target paths whose containers were not looked for, because their pod is not known.
+	Unexamined []string `json:"unexamined,omitempty"`
+}
+
+// VolumeUnknown says why a volume's health cannot be told. It comes once each time that this begins.
+type VolumeUnknown struct {
+	Volume
+	Error string `json:"error"`
+}
+
+// WritesMayBeLost says, once in an outage, that a FUSE daemon has died, and with
+// it any writes that it had acknowledged and not yet uploaded.
+type WritesMayBeLost struct {
+	Volume
 }
 
 // VolumeRemoved closes an outage whose volume left the node without recovering.
@@ -74,11 +89,24 @@ type VolumeFailedOver struct {
 	Address     string `json:"address,omitempty"`
 }
 
-// PodRestartNeeded says that the one pod in Pods cannot be mended in place.
+// PodRestartNeeded says that the one pod in Pods cannot be repaired in place.
 type PodRestartNeeded struct {
 	Volume
 	Cause  Cause  `json:"cause"`
 	Detail string `json:"detail"`
+}
+
+// PodRecovered says that the one pod in Pods can use the volume again. It closes a
+// PodRestartNeeded, and comes for a pod that a VolumeRecovered left out.
+type PodRecovered struct {
+	Volume
+	Cause Cause `json:"cause"`
+}
+
+// PodRemoved closes the same as PodRecovered, for a pod that left without recovering.
+type PodRemoved struct {
+	Volume
+	Cause Cause `json:"cause"`
 }
 
 // RecoveryStalled says, once, that an outage has outlasted the limit. Retries go on.
@@ -122,7 +150,7 @@ func (RemountFailed) Summary() string { return "Repair failed and will be retrie
 func (VolumeFailedOver) Summary() string { return "Volume is mounted from another server" }
 
 // Summary implements Event.
-func (PodRestartNeeded) Summary() string { return "Pod cannot be mended in place; restart it" }
+func (PodRestartNeeded) Summary() string { return "Pod cannot be repaired in place; restart it" }
 
 // Summary implements Event.
 func (RecoveryStalled) Summary() string { return "Volume has not recovered in time" }
@@ -132,3 +160,17 @@ func (FilesLeftBehind) Summary() string { return "Files lie on the node's disk u
 
 // Summary implements Event.
 func (PodEvicted) Summary() string { return "Pod evicted" }
+
+// Summary implements Event.
+func (VolumeUnknown) Summary() string { return "Volume's health cannot be told" }
+
+// Summary implements Event.
+func (WritesMayBeLost) Summary() string {
+	return "A FUSE daemon died; writes that it acknowledged and had not uploaded may be lost"
+}
+
+// Summary implements Event.
+func (PodRecovered) Summary() string { return "Pod can use the volume again" }
+
+// Summary implements Event.
+func (PodRemoved) Summary() string { return "Pod that could not use the volume has left" }

@@ -1,32 +1,12 @@
-package registry
+package volume
 
 import (
-	"crypto/sha256"
-	"encoding/hex"
-	"net/url"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
-
-// VolumeID names a volume on a node.
-type VolumeID struct {
-	Driver string `json:"driver"`
-	Handle string `json:"handle"`
-}
-
-// StatePath returns where a file of this kind about the volume lies in the state directory.
-func (id VolumeID) StatePath(stateDir, kind string) string {
-	return filepath.Join(stateDir, kind, url.PathEscape(id.Driver)+"."+digest(id.Handle)+".json")
-}
-
-func digest(text string) string {
-	sum := sha256.Sum256([]byte(text))
-	return hex.EncodeToString(sum[:16])
-}
 
 // Health is what is wrong with a mount. Its zero value says that nothing is known to be.
 type Health struct {
@@ -44,15 +24,18 @@ type Condition string
 
 // The conditions.
 const (
-	// Unknown is a volume not yet probed, or one that has always refused the monitor.
-	Unknown   Condition = "Unknown"
-	Healthy   Condition = "Healthy"
+	// Unknown is a volume that has not been probed yet, or cannot be. Volume.Error then says why.
+	Unknown Condition = "Unknown"
+	Healthy Condition = "Healthy"
+	// Impaired is a volume whose mounts work, and of which some pod has a PodFault.
+	Impaired Condition = "Impaired"
+	// Unhealthy is a volume with an open outage.
 	Unhealthy Condition = "Unhealthy"
 )
 
 // Volume is a volume as its last check found it. Its slices are shared: do not change them.
 type Volume struct {
-	ID        VolumeID
+	ID        ID
 	Condition Condition
 	// Since is when the condition last changed.
 	Since time.Time
@@ -66,70 +49,12 @@ type Volume struct {
 	// Usage is from the last probe that was answered, and ProbeTime from the last of all.
 	Usage     watcher.Usage
 	ProbeTime time.Duration
-	// StateError is set while the stored notes on the volume's containers cannot be read.
+	// StateError is set while the checkpoint of the volume's containers cannot be read.
 	StateError error
+	// Unidentified holds the paths of the node's CSI mounts whose volume is not known. Any could be this one's.
+	Unidentified []string
 	// Gone is true in the last report of a volume that has left the node.
 	Gone bool
-}
-
-// MountKind says what a mount is to kubelet.
-type MountKind string
-
-// The kinds of mount.
-const (
-	Staging MountKind = "staging"
-	Target  MountKind = "target"
-)
-
-// Mount is a staging path or a target path.
-type Mount struct {
-	Kind MountKind
-	// Path is spelt as kubelet spells it.
-	Path string
-	// Pod is the pod of a target path.
-	Pod Pod
-	// Name is kubelet's name for the volume: that of the PersistentVolume, or for
-	// an Ephemeral one, which is declared inline, that in the pod's spec.
-	Name      string
-	Ephemeral bool
-
-	// These describe the mount at the path or, while there is none, the last one.
-	Type        string
-	Device      uint64
-	BlockBacked bool
-	// Server is the host and port of a network filesystem.
-	Server string
-	// Layers counts the mounts piled at the path.
-	Layers int
-
-	Health
-}
-
-// Label returns the label for a placeholder at the mount's path, by which the
-// inventory knows it again in a container.
-func (m Mount) Label() string { return digest(m.Path) }
-
-// PodState is what is known of a pod's life.
-type PodState int
-
-// The states of a pod.
-const (
-	PodUnknown PodState = iota // there is nobody to ask
-	PodRunning                 // or about to run
-	PodLeaving                 // being deleted, finished or gone
-)
-
-// Pod is the user of a target path.
-type Pod struct {
-	UID   string
-	State PodState
-	// Names is filled in once the pod's mount has had a fault.
-	Names
-}
-
-// Names are what people call a pod and its claim on a volume.
-type Names struct {
-	Namespace, Name, Claim string
 }
 
 // Pods returns the UIDs of the pods that use the volume.
@@ -161,10 +86,12 @@ func (v Volume) pods(keep func(Mount) bool) []string {
 // containers too. For a path that is not the volume's, it returns the worst.
 func (v Volume) HealthAt(path string) Health {
 	m, found := v.MountAt(path)
-	if !found || v.Condition != Unhealthy {
+	switch {
+	case !found:
 		return v.Health
-	}
-	if m.Faulty() {
+	case v.Condition != Unhealthy:
+		return m.Pod.Fault.health()
+	case m.Faulty():
 		return m.Health
 	}
 	for _, bind := range v.Binds {
@@ -172,7 +99,7 @@ func (v Volume) HealthAt(path string) Health {
 			return bind.Health
 		}
 	}
-	return Health{}
+	return m.Pod.Fault.health()
 }
 
 // MountAt returns the volume's mount at path.

@@ -1,4 +1,4 @@
-package registry
+package volume
 
 import (
 	"context"
@@ -14,7 +14,7 @@ type Requests struct {
 	// Publish is by target path, as Mount.Path spells it.
 	Publish map[string]*csi.NodePublishVolumeRequest
 	// Republished is true if kubelet calls the driver again and again for a
-	// mounted volume, which lets the driver mend the host by itself.
+	// mounted volume, which lets the driver repair the host by itself.
 	Republished bool
 }
 
@@ -27,7 +27,7 @@ var (
 	// ErrNoRequest says that the requests are not known.
 	ErrNoRequest = errors.New("no request to repeat")
 	// ErrNeedsTokens says that only kubelet can make the requests, so the
-	// driver must mend the host itself.
+	// driver must repair the host itself.
 	ErrNeedsTokens = errors.New("the driver needs service account tokens")
 	// ErrStateUnusable says that the requests were stored and cannot be read.
 	ErrStateUnusable = errors.New("unusable state")

@@ -1,4 +1,4 @@
-package registry
+package volume
 
 // Bind is a copy of a target path's mount: in a container, or the one that
 // kubelet keeps on the host for a subPath. A remount of the target path reaches
@@ -11,6 +11,10 @@ type Bind struct {
 	// Type is the volume's filesystem type, and Device the filesystem that the bind holds.
 	Type   string `json:"type"`
 	Device uint64 `json:"device"`
+	// MountID is the kernel's number for the mount.
+	MountID int `json:"mountID,omitempty"`
+	// Verified is true if the target path has been seen on the same filesystem, so that this is no look-alike.
+	Verified bool `json:"verified,omitempty"`
 	// Layers counts the mounts piled at the path.
 	Layers int `json:"layers"`
 	// Nested holds the mounts below this one, parents first, as they were when it last worked.
@@ -64,10 +68,7 @@ type Nested struct {
 	Subtree string `json:"subtree"`
 }
 
-// bindKey tells a bind from all others on the node.
-type bindKey struct{ container, path string }
-
 // Same reports whether both are the same place in the same container, whatever each found there.
-func (b Bind) Same(other Bind) bool { return b.key() == other.key() }
-
-func (b Bind) key() bindKey { return bindKey{b.Container.ID, b.Path} }
+func (b Bind) Same(other Bind) bool {
+	return b.Container.ID == other.Container.ID && b.Path == other.Path
+}
