@@ -6,6 +6,7 @@ import (
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/csi-medic/csi-medic/internal/degraded"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -27,12 +28,10 @@ func (s source) keepWatching(ctx context.Context, events event.Sink, give func(H
 		backoff.WithInitialInterval(100*time.Millisecond),
 		backoff.WithMaxInterval(5*time.Second),
 		backoff.WithMaxElapsedTime(0))
-	degraded := false
+	state := degraded.Watch{Events: events, Source: s.name, Path: s.path}
 	watching := func() {
 		started()
-		if degraded {
-			degraded = false
-			events.Emit(event.WatchRestored{Source: s.name, Path: s.path})
+		if state.Note(nil) {
 			give(Hint{Kind: Poll}) // for whatever happened meanwhile
 		}
 	}
@@ -42,10 +41,7 @@ func (s source) keepWatching(ctx context.Context, events event.Sink, give func(H
 		if ctx.Err() != nil {
 			return
 		}
-		if !degraded {
-			degraded = true
-			events.Emit(event.WatchDegraded{Source: s.name, Path: s.path, Error: err.Error()})
-		}
+		state.Note(err)
 		started()
 		if time.Since(began) > retry.MaxInterval {
 			retry.Reset()
