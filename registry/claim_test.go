@@ -13,7 +13,7 @@ func TestVolumesThatLookAlikeAreNotGuessedAt(t *testing.T) {
 	v, err := NewVolumes(VolumeOptions{})
 	require.NoError(t, err)
 	for i, name := range []string{"a", "b"} {
-		r := v.add(VolumeID{"d", name}, place{Target, "pod", name}, "/"+name, "/"+name)
+		r := v.add(VolumeID{Driver: "d", Handle: name}, place{Target, "pod", name}, "/"+name, "/"+name)
 		r.update(&mount.Stack{Entry: mount.Entry{Device: uint64(i + 1), Root: "/", Type: "fuse.s3fs", Source: "s3fs"}, Layers: 1}, nil)
 	}
 	inContainer := func(device uint64, source string) []claim {

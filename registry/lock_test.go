@@ -14,7 +14,7 @@ import (
 
 func TestUnmountWaitsForAProbeToLetGo(t *testing.T) {
 	// Any mount will do, since the probe is ours.
-	id, path := VolumeID{"d", "v"}, "/proc"
+	id, path := VolumeID{Driver: "d", Handle: "v"}, "/proc"
 	probing, letGo := make(chan struct{}, 1), make(chan struct{})
 	volumes, err := NewVolumes(VolumeOptions{PollOnly: true, Probe: func(watcher.Target, func()) (watcher.Usage, error) {
 		select {

@@ -117,7 +117,7 @@ func (v *Volumes) recallTarget(bind Bind) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if v.records[resolved] == nil {
-		r := v.add(VolumeID{data.Driver, data.Handle}, p, bind.Target, resolved)
+		r := v.add(VolumeID{Driver: data.Driver, Handle: data.Handle}, p, bind.Target, resolved)
 		// Enough to say that it was mounted. Only volumes that are not block-backed have notes.
 		r.ephemeral, r.entry.Type = data.Ephemeral(), bind.Type
 	}

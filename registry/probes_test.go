@@ -23,7 +23,7 @@ func nfsCheck(t *testing.T, answer func(watcher.Target) error) (*look, *sighting
 	root, err := mount.Stat("/") // a fault counts only where something is mounted
 	require.NoError(t, err)
 	entry := mount.Entry{Device: root.Device, Type: "nfs4", Source: "server:/export"}
-	r := v.add(VolumeID{"d", "v"}, place{Target, "pod", "pv"}, "/", "/")
+	r := v.add(VolumeID{Driver: "d", Handle: "v"}, place{Target, "pod", "pv"}, "/", "/")
 	r.update(&mount.Stack{Entry: entry, Layers: 1}, nil)
 	l := v.copyRecords(r.volume)[0]
 	l.seen = []sighting{{entry: entry, pid: 1, Bind: Bind{Container: Container{ID: "c"}, Device: root.Device}}}

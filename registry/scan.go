@@ -49,7 +49,7 @@ func (v *Volumes) scanSince(asked time.Time) error {
 	for _, f := range found {
 		if v.records[f.resolved] == nil {
 			rel, _ := mount.Below(v.resolvedDir, f.resolved)
-			r := v.add(VolumeID{f.Driver, f.Handle}, f.place, filepath.Join(v.opts.KubeletDir, rel), f.resolved)
+			r := v.add(VolumeID{Driver: f.Driver, Handle: f.Handle}, f.place, filepath.Join(v.opts.KubeletDir, rel), f.resolved)
 			r.ephemeral = f.Ephemeral()
 		}
 	}

@@ -63,7 +63,7 @@ func readContainers(pod proc.Pod) []containerTable {
 		if c.Starting {
 			continue
 		}
-		read := containerTable{Container: Container{c.ID, c.Namespace, c.PIDs}}
+		read := containerTable{Container: Container{ID: c.ID, Namespace: c.Namespace, PIDs: c.PIDs}}
 		for _, pid := range c.PIDs {
 			if table, err := mount.ReadTable(mount.TableOf(pid)); err == nil && len(table) > 0 {
 				read.pid, read.stacks = pid, table.Visible()
@@ -110,7 +110,7 @@ func (v *Volumes) sight(l *look, tables []containerTable) (news bool) {
 
 func (l *look) sighting(container Container, s mount.Stack, c claim) sighting {
 	seen := sighting{entry: s.Entry, Bind: Bind{
-		Pod: l.pod, Container: container, Placement: placementOf(s.Entry), Origin: Origin{l.path, c.subPath},
+		Pod: l.pod, Container: container, Placement: placementOf(s.Entry), Origin: Origin{Target: l.path, SubPath: c.subPath},
 		Type: l.genuine().Type, Device: s.Device, Layers: s.Layers, Bare: c.bare,
 	}}
 	if note, ok := l.note(seen.Bind); ok {
@@ -148,7 +148,7 @@ func (s *sighting) surround(stacks []mount.Stack, claims [][]claim) {
 		}
 		nested := Nested{Placement: placementOf(other.Entry), Device: other.Device}
 		if len(claims[i]) == 1 && claims[i][0].strength >= byDevice {
-			nested.Origin = Origin{claims[i][0].record.path, claims[i][0].subPath}
+			nested.Origin = Origin{Target: claims[i][0].record.path, SubPath: claims[i][0].subPath}
 		} else if !other.Unlinked() {
 			nested.Subtree = strings.Clone(other.Subtree())
 		}
