@@ -1,6 +1,9 @@
 package registry
 
-import "github.com/csi-medic/csi-medic/registry/volume"
+import (
+	"github.com/csi-medic/csi-medic/registry/clients"
+	"github.com/csi-medic/csi-medic/registry/volume"
+)
 
 // VolumeID is volume.ID.
 //
@@ -50,3 +53,54 @@ var (
 	ErrNeedsTokens   = volume.ErrNeedsTokens
 	ErrStateUnusable = volume.ErrStateUnusable
 )
+
+// Clients is clients.Cache.
+//
+// Deprecated: Use package clients.
+type Clients = clients.Cache
+
+// Client is clients.Conn.
+//
+// Deprecated: Use package clients.
+type Client = clients.Conn
+
+// ClientOptions is clients.Options.
+//
+// Deprecated: Use package clients.
+type ClientOptions = clients.Options
+
+// ClientStatus is clients.Status.
+//
+// Deprecated: Use package clients.
+type ClientStatus = clients.Status
+
+// These errors have moved.
+//
+// Deprecated: Use package clients.
+var (
+	ErrInvalidName = clients.ErrInvalidName
+	ErrNoAnswer    = clients.ErrNoAnswer
+	ErrClosed      = clients.ErrClosed
+)
+
+// NewProviders calls clients.NewProviders.
+//
+// Deprecated: Use package clients.
+func NewProviders(opts clients.Options) *clients.Cache { return clients.NewProviders(opts) }
+
+// NewDrivers calls clients.NewDrivers.
+//
+// Deprecated: Use package clients.
+func NewDrivers(opts clients.Options) *clients.Cache { return clients.NewDrivers(opts) }
+
+// NewDriver calls clients.NewDriver.
+//
+// Deprecated: Use package clients.
+func NewDriver(endpoint string, opts clients.Options) *clients.Cache {
+	return clients.NewDriver(endpoint, opts)
+}
+
+// ProviderOf calls clients.ProviderOf.
+//
+// Deprecated: Use package clients.
+func ProviderOf(path string) (name string, ok bool) { return clients.ProviderOf(path) }

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -24,8 +24,8 @@ const (
 	handshakeTimeout = 2 * time.Second
 	// maxReplySize replaces gRPC's 4 MiB, which a provider's files can pass.
 	maxReplySize = 64 << 20
-	// clientWindow is fixed, which spares the pings by which gRPC would size it.
-	clientWindow = 1 << 20
+	// windowSize is fixed, which spares the pings by which gRPC would size it.
+	windowSize = 1 << 20
 )
 
 var (
@@ -33,10 +33,10 @@ var (
 	errHungUp      = errors.New("the server hung up")
 )
 
-// clientConn is one connection to one socket. Unlike gRPC's own it never
+// connection is one connection to one socket. Unlike gRPC's own it never
 // reconnects: the server may be elsewhere by then.
-type clientConn struct {
-	socket clientSocket
+type connection struct {
+	socket socketFile
 	opened time.Time
 	unix   *net.UnixConn
 	fd     syscall.RawConn
@@ -50,13 +50,13 @@ type clientConn struct {
 	checking atomic.Bool
 }
 
-// dialClient returns a connection whose server has completed the HTTP/2 handshake.
-func dialClient(ctx context.Context, path string) (*clientConn, error) {
+// dial returns a connection whose server has completed the HTTP/2 handshake.
+func dial(ctx context.Context, path string) (*connection, error) {
 	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
 	if err != nil {
 		return nil, err
 	}
-	conn := &clientConn{unix: raw, opened: time.Now()}
+	conn := &connection{unix: raw, opened: time.Now()}
 	if err := conn.handshake(ctx); err != nil {
 		conn.close()
 		return nil, fmt.Errorf("greeting %s: %w", path, err)
@@ -64,7 +64,7 @@ func dialClient(ctx context.Context, path string) (*clientConn, error) {
 	return conn, nil
 }
 
-func (c *clientConn) handshake(ctx context.Context) (err error) {
+func (c *connection) handshake(ctx context.Context) (err error) {
 	if c.fd, err = c.unix.SyscallConn(); err != nil {
 		return err
 	}
@@ -82,8 +82,8 @@ func (c *clientConn) handshake(ctx context.Context) (err error) {
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(clientWindow),
-		grpc.WithStaticConnWindowSize(clientWindow),
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(windowSize),
 		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplySize)))
 	if err != nil {
 		return err
@@ -100,7 +100,7 @@ func (c *clientConn) handshake(ctx context.Context) (err error) {
 // broken reports whether a new call would fail. It asks the kernel as well as
 // gRPC, which learns of a server's death a moment later. A call written in
 // that moment could not be told from a delivered one, and so not be sent again.
-func (c *clientConn) broken() bool {
+func (c *connection) broken() bool {
 	hungUp := false
 	err := c.fd.Control(func(fd uintptr) {
 		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
@@ -111,14 +111,14 @@ func (c *clientConn) broken() bool {
 }
 
 // explains reports whether a call failed with err because the connection broke.
-func (c *clientConn) explains(err error) bool {
+func (c *connection) explains(err error) bool {
 	return status.Code(err) == codes.Unavailable && c.broken()
 }
 
 // cut fails the calls in flight with codes.Unavailable; close would give them codes.Canceled.
-func (c *clientConn) cut() { _ = c.unix.Close() }
+func (c *connection) cut() { _ = c.unix.Close() }
 
-func (c *clientConn) close() {
+func (c *connection) close() {
 	c.cut()
 	if c.grpc != nil {
 		_ = c.grpc.Close() // fails only if it is closed already

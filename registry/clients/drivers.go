@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -18,16 +18,16 @@ var driverName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9._-]{0,61}[a-zA-Z0-9
 // who they are: it registers nothing, and never answers for kubelet.
 //
 // A driver's endpoint is a path on the host, so it must be visible at that path.
-func NewDrivers(opts ClientOptions) *Clients {
-	c := newClients(opts)
-	c.locator = &driverRegistry{cache: c, registrars: map[string]*driverRegistrar{}}
+func NewDrivers(opts Options) *Cache {
+	c := newCache(opts)
+	c.locator = &driverRegistry{cache: c, registrars: map[string]*registrar{}}
 	return c
 }
 
-// driverRegistry locates drivers by asking their registrars. Clients.mu guards it.
+// driverRegistry locates drivers by asking their registrars. Cache.mu guards it.
 type driverRegistry struct {
-	cache      *Clients
-	registrars map[string]*driverRegistrar // by path
+	cache      *Cache
+	registrars map[string]*registrar // by path
 	// reads counts the readings of the directories that were begun; applied is the latest in force.
 	reads, applied int
 }
@@ -44,8 +44,8 @@ func (*driverRegistry) key(name string) (string, error) {
 // are yet to answer only while it knows of none.
 func (d *driverRegistry) sockets(ctx context.Context, name string) (paths []string) {
 	d.refresh()
-	found := d.await(ctx, func(r *driverRegistrar) bool { return r.driver == name }, true)
-	slices.SortFunc(found, func(a, b driverRegistrar) int {
+	found := d.await(ctx, func(r *registrar) bool { return r.driver == name }, true)
+	slices.SortFunc(found, func(a, b registrar) int {
 		return b.socket.file.ModTime().Compare(a.socket.file.ModTime())
 	})
 	for _, r := range found {
@@ -55,7 +55,7 @@ func (d *driverRegistry) sockets(ctx context.Context, name string) (paths []stri
 }
 
 func (d *driverRegistry) names(ctx context.Context) (names []string) {
-	for _, r := range d.await(ctx, func(r *driverRegistrar) bool { return r.driver != "" }, false) {
+	for _, r := range d.await(ctx, func(r *registrar) bool { return r.driver != "" }, false) {
 		names = append(names, r.driver)
 	}
 	return names
@@ -69,9 +69,9 @@ func (d *driverRegistry) notice(string) []string {
 
 // await returns the registrars that match, once every registrar has been asked
 // or, if oneWillDo, as soon as there is a match.
-func (d *driverRegistry) await(ctx context.Context, matches func(*driverRegistrar) bool, oneWillDo bool) []driverRegistrar {
+func (d *driverRegistry) await(ctx context.Context, matches func(*registrar) bool, oneWillDo bool) []registrar {
 	for {
-		var found []driverRegistrar
+		var found []registrar
 		pending := false
 		d.cache.mu.Lock()
 		changed := d.cache.changed
@@ -122,8 +122,8 @@ func (d *driverRegistry) refresh() {
 	}
 }
 
-// changed has a registrar's driver scanned, and wakes await. Clients.mu must be held.
-func (d *driverRegistry) changed(r *driverRegistrar) {
+// changed has a registrar's driver scanned, and wakes await. Cache.mu must be held.
+func (d *driverRegistry) changed(r *registrar) {
 	d.cache.announce()
 	if r.driver != "" {
 		e := d.cache.entry(r.driver)
@@ -133,7 +133,7 @@ func (d *driverRegistry) changed(r *driverRegistrar) {
 }
 
 // registrationSockets returns the sockets in dirs, less the hidden ones, which kubelet skips too.
-func registrationSockets(dirs []string) []clientSocket {
+func registrationSockets(dirs []string) []socketFile {
 	var paths []string
 	for _, dir := range dirs {
 		entries, _ := os.ReadDir(dir) // it need not exist yet

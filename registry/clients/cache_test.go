@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -19,19 +19,19 @@ import (
 
 func TestGetTakesTheFirstSocketThatAnswers(t *testing.T) {
 	for name, test := range map[string]struct {
-		atFirst func(b *clientBed)
+		atFirst func(b *bed)
 		second  bool
 	}{
-		"live":   {func(b *clientBed) { b.provider(b.first) }, false},
-		"absent": {func(*clientBed) {}, true},
-		"dead":   {func(b *clientBed) { b.provider(b.first).Kill() }, true},
-		"silent": {func(b *clientBed) { b.listen(b.first) }, true},
-		"no socket": {func(b *clientBed) {
+		"live":   {func(b *bed) { b.provider(b.first) }, false},
+		"absent": {func(*bed) {}, true},
+		"dead":   {func(b *bed) { b.provider(b.first).Kill() }, true},
+		"silent": {func(b *bed) { b.listen(b.first) }, true},
+		"no socket": {func(b *bed) {
 			require.NoError(b.t, os.MkdirAll(b.first, 0o755))
 		}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newClientBed(t)
+			b := newBed(t)
 			test.atFirst(b)
 			b.provider(b.second)
 			want := b.first
@@ -44,7 +44,7 @@ func TestGetTakesTheFirstSocketThatAnswers(t *testing.T) {
 }
 
 func TestGetRefusesBadNames(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.second)
 	c := b.idle(NewProviders(b.options()))
 	for _, name := range []string{"", "../second/vault", "a.b", "a b", "vault\n", strings.Repeat("a", 31)} {
@@ -54,7 +54,7 @@ func TestGetRefusesBadNames(t *testing.T) {
 }
 
 func TestAbsentNamesAreExplainedAndForgotten(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	c := b.idle(NewProviders(b.options()))
 	_, err := c.Get(b.ctx, "vault")
 	require.ErrorIs(t, err, ErrNoAnswer)
@@ -69,7 +69,7 @@ func TestAbsentNamesAreExplainedAndForgotten(t *testing.T) {
 }
 
 func TestConcurrentGetsShareOneConnection(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	_, listener := b.countedProvider(b.first)
 	c := b.idle(NewProviders(b.options()))
 	var gets sync.WaitGroup
@@ -86,9 +86,9 @@ func TestConcurrentGetsShareOneConnection(t *testing.T) {
 }
 
 func TestKeptClientFailsNoCallAcrossRestartsAndMoves(t *testing.T) {
-	for name, start := range map[string]func(*clientBed, *Clients) *Clients{"run": (*clientBed).run, "without run": (*clientBed).idle} {
+	for name, start := range map[string]func(*bed, *Cache) *Cache{"run": (*bed).run, "without run": (*bed).idle} {
 		t.Run(name, func(t *testing.T) {
-			b := newClientBed(t)
+			b := newBed(t)
 			p := b.provider(b.first)
 			client := b.get(start(b, NewProviders(b.options())), "vault")
 			for i := range 60 {
@@ -105,7 +105,7 @@ func TestKeptClientFailsNoCallAcrossRestartsAndMoves(t *testing.T) {
 }
 
 func TestCallInFlightOutlivesEviction(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p, listener := b.countedProvider(b.second)
 	c := b.run(NewProviders(b.options()))
 	client := b.get(c, "vault")
@@ -120,7 +120,7 @@ func TestCallInFlightOutlivesEviction(t *testing.T) {
 }
 
 func TestStreamKeepsAnEvictedConnectionOpenUntilItEnds(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	_, listener := b.countedProvider(b.first)
 	c := b.run(NewProviders(b.options()))
 	stream, err := b.get(c, "vault").NewStream(b.ctx, &grpc.StreamDesc{}, "/v1alpha1.CSIDriverProvider/Version")
@@ -134,7 +134,7 @@ func TestStreamKeepsAnEvictedConnectionOpenUntilItEnds(t *testing.T) {
 }
 
 func TestDeliveredCallIsNotSentAgain(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p, standby := b.provider(b.first), b.provider(b.second)
 	result := b.mountInFlight(b.get(b.run(NewProviders(b.options())), "vault"), p)
 	p.Kill()
@@ -143,33 +143,33 @@ func TestDeliveredCallIsNotSentAgain(t *testing.T) {
 }
 
 func TestCallWaitsOnlyIfAskedTo(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p := b.provider(b.first)
 	c := b.run(NewProviders(b.options()))
 	client := b.get(c, "vault")
 	p.Stop()
-	_, err := askClient(b.ctx, client)
+	_, err := askVersion(b.ctx, client)
 	assert.Equal(t, codes.Unavailable, status.Code(err))
 
 	ctx, cancel := context.WithTimeout(b.ctx, 10*time.Millisecond)
 	defer cancel()
-	_, err = askClient(ctx, client, grpc.WaitForReady(true))
+	_, err = askVersion(ctx, client, grpc.WaitForReady(true))
 	assert.Equal(t, codes.DeadlineExceeded, status.Code(err))
 }
 
 func TestAwaitEndsWhenTheNameAnswers(t *testing.T) {
-	polling := func(b *clientBed) ClientOptions {
+	polling := func(b *bed) Options {
 		opts := b.options()
 		opts.PollOnly, opts.PollInterval = true, 20*time.Millisecond
 		return opts
 	}
-	for name, start := range map[string]func(*clientBed) *Clients{
-		"by event":    func(b *clientBed) *Clients { return b.run(NewProviders(b.options())) },
-		"by poll":     func(b *clientBed) *Clients { return b.run(NewProviders(polling(b))) },
-		"without run": func(b *clientBed) *Clients { return b.idle(NewProviders(polling(b))) },
+	for name, start := range map[string]func(*bed) *Cache{
+		"by event":    func(b *bed) *Cache { return b.run(NewProviders(b.options())) },
+		"by poll":     func(b *bed) *Cache { return b.run(NewProviders(polling(b))) },
+		"without run": func(b *bed) *Cache { return b.idle(NewProviders(polling(b))) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			b := newClientBed(t)
+			b := newBed(t)
 			c := start(b)
 			result := make(chan error)
 			go func() {
@@ -184,7 +184,7 @@ func TestAwaitEndsWhenTheNameAnswers(t *testing.T) {
 }
 
 func TestCloseEndsCallsAndWaiters(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p := b.provider(b.first)
 	c := b.run(NewProviders(b.options()))
 	call := b.mountInFlight(b.get(c, "vault"), p)
@@ -204,7 +204,7 @@ func TestCloseEndsCallsAndWaiters(t *testing.T) {
 }
 
 func TestRepliesMayPassFourMiB(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.first).SetReplySize(16 << 20)
 	client := b.get(b.idle(NewProviders(b.options())), "vault")
 	reply, err := v1alpha1.NewCSIDriverProviderClient(client).Mount(b.ctx, &v1alpha1.MountRequest{})
@@ -213,7 +213,7 @@ func TestRepliesMayPassFourMiB(t *testing.T) {
 }
 
 func TestExcludedSocketIsNotReachedByALink(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	own := b.provider(b.root + "/own/other.sock")
 	b.provider(b.second)
 	require.NoError(t, os.Mkdir(filepath.Dir(b.first), 0o755))

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -10,10 +10,10 @@ import (
 // NewDriver returns a cache of the one driver that listens at endpoint, a path
 // or a unix:// address. Get and Await ignore the name that they are given, and
 // List and OnAnswer give an empty one. opts.Dirs is ignored.
-func NewDriver(endpoint string, opts ClientOptions) *Clients {
+func NewDriver(endpoint string, opts Options) *Cache {
 	path := socket.PathOf(endpoint)
 	opts.Dirs = []string{filepath.Dir(path)}
-	c := newClients(opts)
+	c := newCache(opts)
 	c.locator = driverSocket(path)
 	return c
 }

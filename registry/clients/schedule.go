@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import "time"
 
@@ -17,7 +17,7 @@ const (
 
 // requestScan returns a channel that is closed when a scan that began after
 // this call has ended. Like every method in this file, it needs c.mu held.
-func (c *Clients) requestScan(e *clientEntry) <-chan struct{} {
+func (c *Cache) requestScan(e *entry) <-chan struct{} {
 	if e.nextScan == nil {
 		e.nextScan = make(chan struct{})
 	}
@@ -32,7 +32,7 @@ func (c *Clients) requestScan(e *clientEntry) <-chan struct{} {
 	return e.nextScan
 }
 
-func (c *Clients) scanWhileRequested(e *clientEntry) {
+func (c *Cache) scanWhileRequested(e *entry) {
 	for e.nextScan != nil && c.life.Err() == nil {
 		done := e.nextScan
 		e.nextScan = nil
@@ -52,7 +52,7 @@ func (c *Clients) scanWhileRequested(e *clientEntry) {
 }
 
 // planRetry follows a scan. silent says that it met a socket that did not answer.
-func (c *Clients) planRetry(e *clientEntry, silent bool) {
+func (c *Cache) planRetry(e *entry, silent bool) {
 	awaited := e.conn == nil && e.waiters > 0
 	switch {
 	case silent && (awaited || e.retries < dialRetries):
@@ -63,7 +63,7 @@ func (c *Clients) planRetry(e *clientEntry, silent bool) {
 }
 
 // retry scans after the next of the doubling intervals.
-func (c *Clients) retry(e *clientEntry) {
+func (c *Cache) retry(e *entry) {
 	doublings := e.retries - dialRetriesAtOnce
 	e.retries = min(e.retries+1, dialRetries)
 	if doublings < 0 {
@@ -73,7 +73,7 @@ func (c *Clients) retry(e *clientEntry) {
 	c.scanAfter(e, min(dialRetryShortest<<doublings, dialRetryLongest))
 }
 
-func (c *Clients) scanAfter(e *clientEntry, delay time.Duration) {
+func (c *Cache) scanAfter(e *entry, delay time.Duration) {
 	e.stopRetry()
 	if c.life.Err() != nil {
 		return
@@ -87,7 +87,7 @@ func (c *Clients) scanAfter(e *clientEntry, delay time.Duration) {
 	})
 }
 
-func (e *clientEntry) stopRetry() {
+func (e *entry) stopRetry() {
 	if e.timer != nil {
 		e.timer.Stop()
 	}

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -44,9 +44,9 @@ func TestGetsEventsAndHealthChecksRace(t *testing.T) {
 
 type providerRace struct {
 	t       *rapid.T
-	bed     *clientBed
+	bed     *bed
 	paths   []string
-	cache   *Clients
+	cache   *Cache
 	cancel  context.CancelFunc
 	running sync.WaitGroup
 	all     []*provider.Provider
@@ -59,7 +59,7 @@ func startProviderRace(t *rapid.T) *providerRace {
 	root, err := os.MkdirTemp("", "race")
 	require.NoError(t, err)
 	ctx, cancel := context.WithCancel(context.Background())
-	b := &clientBed{ctx: ctx, root: root, first: root + "/first/vault.sock", second: root + "/second/vault.sock"}
+	b := &bed{ctx: ctx, root: root, first: root + "/first/vault.sock", second: root + "/second/vault.sock"}
 	opts := b.options()
 	opts.HealthInterval = time.Millisecond
 	r := &providerRace{
@@ -67,12 +67,12 @@ func startProviderRace(t *rapid.T) *providerRace {
 		reachable: map[string]*provider.Provider{}, well: map[string]bool{},
 	}
 	r.running.Go(func() { assert.NoError(t, r.cache.Run(ctx)) })
-	for _, get := range []func(context.Context, string) (*Client, error){r.cache.Get, r.cache.Get, r.cache.Await} {
+	for _, get := range []func(context.Context, string) (*Conn, error){r.cache.Get, r.cache.Get, r.cache.Await} {
 		r.running.Go(func() {
 			for pace := time.Tick(200 * time.Microsecond); ctx.Err() == nil; <-pace {
 				client, err := get(ctx, "vault")
 				if err == nil {
-					_, err = askClient(ctx, client)
+					_, err = askVersion(ctx, client)
 				}
 				expected := err == nil || ctx.Err() != nil || errors.Is(err, ErrNoAnswer) ||
 					status.Code(err) == codes.Unavailable || status.Code(err) == codes.Aborted
@@ -121,12 +121,12 @@ func (r *providerRace) settle() {
 			return
 		}
 		require.NoError(t, err)
-		path, err := askClient(r.bed.ctx, client)
+		path, err := askVersion(r.bed.ctx, client)
 		require.NoError(t, err)
 		assert.True(t, r.well[path])
 		status := r.cache.List()[0]
 		assert.True(t, status.Up && status.Socket == path, "%+v", status)
-	}, clientPatience, time.Millisecond)
+	}, waitLimit, time.Millisecond)
 }
 
 // checkStory checks that each event is a change of the state that those before it left.

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -19,8 +19,8 @@ var (
 	ErrClosed      = errors.New("the client cache is closed")
 )
 
-// ClientOptions configures a Clients.
-type ClientOptions struct {
+// Options configures a Cache.
+type Options struct {
 	// Dirs hold the sockets, in order of preference. They need not exist yet.
 	Dirs []string
 	// PollInterval is the time between full scans. Zero means watcher.DefaultPollInterval.
@@ -37,8 +37,8 @@ type ClientOptions struct {
 	OnAnswer func(name string)
 }
 
-// clientLocator is what differs between providers, registered drivers and one fixed driver.
-type clientLocator interface {
+// locator is what differs between providers, registered drivers and one fixed driver.
+type locator interface {
 	// key checks a name, and returns the name under which it is cached.
 	key(name string) (string, error)
 	// sockets returns the paths at which a name may listen, best first.
@@ -50,13 +50,13 @@ type clientLocator interface {
 	notice(path string) []string
 }
 
-// Clients is a cache of gRPC clients by name. Its methods may be called from any goroutine.
+// Cache is a cache of gRPC clients by name. Its methods may be called from any goroutine.
 //
 // With Run it follows sockets as they come, move and go. Without, it looks for
 // a socket only when a caller finds no working connection.
-type Clients struct {
-	opts    ClientOptions
-	locator clientLocator
+type Cache struct {
+	opts    Options
+	locator locator
 	// events receives the provider events. It is nil for drivers.
 	events event.Sink
 	// health is nil where there is no health check.
@@ -68,41 +68,41 @@ type Clients struct {
 	started chan struct{}
 
 	mu       sync.Mutex
-	entries  map[string]*clientEntry
+	entries  map[string]*entry
 	changed  chan struct{}
 	running  bool
 	excluded string
 }
 
-func newClients(opts ClientOptions) *Clients {
+func newCache(opts Options) *Cache {
 	opts.Dirs = slices.Clone(opts.Dirs)
 	if opts.PollInterval <= 0 {
 		opts.PollInterval = watcher.DefaultPollInterval
 	}
 	life, end := context.WithCancel(context.Background())
-	return &Clients{
+	return &Cache{
 		opts:    opts,
 		life:    life,
 		end:     end,
 		started: make(chan struct{}),
-		entries: map[string]*clientEntry{},
+		entries: map[string]*entry{},
 		changed: make(chan struct{}),
 	}
 }
 
 // Get returns a client for name. If no working connection is cached it looks
 // for a socket once, and fails with ErrNoAnswer if none answers.
-func (c *Clients) Get(ctx context.Context, name string) (*Client, error) {
+func (c *Cache) Get(ctx context.Context, name string) (*Conn, error) {
 	return c.client(ctx, name, false)
 }
 
 // Await is like Get, but waits until name answers or ctx ends. So do the calls
 // of the client that it returns.
-func (c *Clients) Await(ctx context.Context, name string) (*Client, error) {
+func (c *Cache) Await(ctx context.Context, name string) (*Conn, error) {
 	return c.client(ctx, name, true)
 }
 
-func (c *Clients) client(ctx context.Context, name string, wait bool) (*Client, error) {
+func (c *Cache) client(ctx context.Context, name string, wait bool) (*Conn, error) {
 	name, err := c.locator.key(name)
 	if err != nil {
 		return nil, err
@@ -112,15 +112,15 @@ func (c *Clients) client(ctx context.Context, name string, wait bool) (*Client, 
 		return nil, err
 	}
 	conn.calls.Done()
-	return &Client{cache: c, name: name, wait: wait}, nil
+	return &Conn{cache: c, name: name, wait: wait}, nil
 }
 
 // Dirs returns the directories in which sockets are looked for, in order.
-func (c *Clients) Dirs() []string { return slices.Clone(c.opts.Dirs) }
+func (c *Cache) Dirs() []string { return slices.Clone(c.opts.Dirs) }
 
 // Exclude keeps the sockets that lie in dir from being used, by whatever link
 // they are reached. It is for a caller that serves sockets there itself.
-func (c *Clients) Exclude(dir string) {
+func (c *Cache) Exclude(dir string) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.excluded = dir
@@ -128,7 +128,7 @@ func (c *Clients) Exclude(dir string) {
 
 // Close ends Run and closes every connection, cutting off calls in flight. It
 // waits for OnAnswer to return, so it must not be called from there.
-func (c *Clients) Close() {
+func (c *Cache) Close() {
 	c.mu.Lock()
 	c.end() // under the lock, so that no task starts after the wait has begun
 	for _, e := range c.entries {
@@ -139,7 +139,7 @@ func (c *Clients) Close() {
 }
 
 // spawn starts a task that Close waits for, unless the cache is closed. c.mu must be held.
-func (c *Clients) spawn(task func()) {
+func (c *Cache) spawn(task func()) {
 	if c.life.Err() == nil {
 		c.tasks.Go(task)
 	}

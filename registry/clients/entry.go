@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -9,30 +9,30 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-type clientState int
+type state int
 
 const (
-	clientUnknown   clientState = iota // it has never answered
-	clientUp                           // it answers
-	clientUnhealthy                    // it takes connections, and fails its health check
-	clientLost                         // it answered once
+	stateUnknown   state = iota // it has never answered
+	stateUp                     // it answers
+	stateUnhealthy              // it takes connections, and fails its health check
+	stateLost                   // it answered once
 )
 
-// clientEntry is what is known of one name. Clients.mu guards it, and must be
+// entry is what is known of one name. Cache.mu guards it, and must be
 // held for every method in this file but keep.
-type clientEntry struct {
+type entry struct {
 	name  string
-	state clientState
+	state state
 	since time.Time
 	// path is where the name last answered; failing that, where its dead socket lies.
 	path string
-	conn *clientConn
+	conn *connection
 	// connected is closed and replaced whenever conn is set.
 	connected chan struct{}
 	// err says why the last scan found nothing. It is nil if it found something.
 	err error
 	// suspect is a socket that hung or failed a health check. It is tried last.
-	suspect clientSocket
+	suspect socketFile
 
 	// callers counts those in borrow, and waiters those of them that wait for an answer.
 	callers, waiters int
@@ -45,34 +45,34 @@ type clientEntry struct {
 	watches map[string]context.CancelFunc
 }
 
-func (e *clientEntry) subject() event.Provider {
+func (e *entry) subject() event.Provider {
 	return event.Provider{Name: e.name, Socket: e.path}
 }
 
-func (c *Clients) entry(name string) *clientEntry {
+func (c *Cache) entry(name string) *entry {
 	e := c.entries[name]
 	if e == nil {
-		e = &clientEntry{name: name, since: time.Now(), connected: make(chan struct{})}
+		e = &entry{name: name, since: time.Now(), connected: make(chan struct{})}
 		c.entries[name] = e
 	}
 	return e
 }
 
 // forgetIfUnknown keeps names that were only asked for from filling the cache.
-func (c *Clients) forgetIfUnknown(e *clientEntry) {
+func (c *Cache) forgetIfUnknown(e *entry) {
 	if e.path == "" && e.callers == 0 && !e.scanning && len(e.watches) == 0 {
 		e.stopRetry()
 		delete(c.entries, e.name)
 	}
 }
 
-func (c *Clients) setState(e *clientEntry, state clientState) {
-	e.state, e.since = state, time.Now()
+func (c *Cache) setState(e *entry, to state) {
+	e.state, e.since = to, time.Now()
 	c.announce()
 }
 
 // adopt makes conn the cached connection.
-func (c *Clients) adopt(e *clientEntry, conn *clientConn) {
+func (c *Cache) adopt(e *entry, conn *connection) {
 	if c.life.Err() != nil {
 		conn.close()
 		return
@@ -85,56 +85,56 @@ func (c *Clients) adopt(e *clientEntry, conn *clientConn) {
 	close(e.connected)
 	e.connected = make(chan struct{})
 	c.spawn(func() { c.keep(e, conn) })
-	if e.state != clientUnhealthy || !conn.socket.is(e.suspect) {
+	if e.state != stateUnhealthy || !conn.socket.is(e.suspect) {
 		c.markUp(e)
 	}
 }
 
 // markUp records that the name answers on its cached connection.
-func (c *Clients) markUp(e *clientEntry) {
+func (c *Cache) markUp(e *entry) {
 	from := e.path
 	e.path = e.conn.socket.path
 	if e.conn.socket.is(e.suspect) {
-		e.suspect = clientSocket{}
+		e.suspect = socketFile{}
 	}
-	if e.state != clientUnknown && from != e.path {
+	if e.state != stateUnknown && from != e.path {
 		c.events.Emit(event.ProviderMoved{Provider: e.subject(), From: from})
 	} else {
 		c.events.Emit(event.ProviderFound{Provider: e.subject()})
 	}
-	c.setState(e, clientUp)
+	c.setState(e, stateUp)
 	if c.opts.OnAnswer != nil {
 		c.spawn(func() { c.opts.OnAnswer(e.name) })
 	}
 }
 
 // markDown records that nothing answers. dead is the best socket that lies there, if any.
-func (c *Clients) markDown(e *clientEntry, dead string) {
+func (c *Cache) markDown(e *entry, dead string) {
 	switch e.state {
-	case clientUnknown:
+	case stateUnknown:
 		e.path = dead
-	case clientUp, clientUnhealthy:
+	case stateUp, stateUnhealthy:
 		c.events.Emit(event.ProviderLost{Provider: e.subject()})
-		c.setState(e, clientLost)
-	case clientLost:
+		c.setState(e, stateLost)
+	case stateLost:
 	}
 }
 
 // evict drops the cached connection. It is closed once its calls have ended.
-func (c *Clients) evict(e *clientEntry, cause event.Cause) {
+func (c *Cache) evict(e *entry, cause event.Cause) {
 	if time.Since(e.conn.opened) > steadyAfter {
 		e.retries = 0
 	}
 	e.conn.evict()
 	e.conn = nil
 	// Each check of a provider that stays unhealthy evicts, but changes no state.
-	if e.state != clientUnhealthy || cause != event.HealthCheckFailed {
+	if e.state != stateUnhealthy || cause != event.HealthCheckFailed {
 		c.events.Emit(event.ClientEvicted{Provider: e.subject(), Cause: cause})
 	}
 }
 
 // keep owns a cached connection: it evicts it when it breaks, and closes it after its last call.
-func (c *Clients) keep(e *clientEntry, conn *clientConn) {
+func (c *Cache) keep(e *entry, conn *connection) {
 	conn.grpc.WaitForStateChange(conn.evicted, connectivity.Ready)
 	c.mu.Lock()
 	if e.conn == conn && c.life.Err() == nil {

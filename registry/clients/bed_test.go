@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -22,10 +22,10 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-const clientPatience = 20 * time.Second
+const waitLimit = 20 * time.Second
 
-// clientBed is two socket directories, and a record of what a cache says of them.
-type clientBed struct {
+// bed is two socket directories, and a record of what a cache says of them.
+type bed struct {
 	t             *testing.T
 	ctx           context.Context
 	root          string
@@ -36,23 +36,23 @@ type clientBed struct {
 	answers []string
 }
 
-func newClientBed(t *testing.T) *clientBed {
+func newBed(t *testing.T) *bed {
 	t.Helper()
 	before := goleak.IgnoreCurrent()
 	root, err := os.MkdirTemp("", "clients") // t.TempDir can be too long for a socket
 	require.NoError(t, err)
-	ctx, cancel := context.WithTimeout(context.Background(), 3*clientPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), 3*waitLimit)
 	t.Cleanup(func() {
 		cancel()
 		assert.NoError(t, os.RemoveAll(root))
 		goleak.VerifyNone(t, before)
 	})
-	return &clientBed{t: t, ctx: ctx, root: root, first: root + "/first/vault.sock", second: root + "/second/vault.sock"}
+	return &bed{t: t, ctx: ctx, root: root, first: root + "/first/vault.sock", second: root + "/second/vault.sock"}
 }
 
 // options never polls, so that only events can explain what is noticed.
-func (b *clientBed) options() ClientOptions {
-	return ClientOptions{
+func (b *bed) options() Options {
+	return Options{
 		Dirs:         []string{filepath.Dir(b.first), filepath.Dir(b.second)},
 		PollInterval: time.Hour,
 		Events: func(e event.Event) {
@@ -68,12 +68,12 @@ func (b *clientBed) options() ClientOptions {
 	}
 }
 
-func (b *clientBed) idle(c *Clients) *Clients {
+func (b *bed) idle(c *Cache) *Cache {
 	b.t.Cleanup(c.Close)
 	return c
 }
 
-func (b *clientBed) run(c *Clients) *Clients {
+func (b *bed) run(c *Cache) *Cache {
 	b.t.Helper()
 	ctx, cancel := context.WithCancel(context.Background())
 	done := make(chan error)
@@ -90,7 +90,7 @@ func (b *clientBed) run(c *Clients) *Clients {
 	return c
 }
 
-func (b *clientBed) provider(path string) *provider.Provider {
+func (b *bed) provider(path string) *provider.Provider {
 	b.t.Helper()
 	p, err := provider.Start(path)
 	require.NoError(b.t, err)
@@ -99,18 +99,18 @@ func (b *clientBed) provider(path string) *provider.Provider {
 }
 
 // listen returns a socket at which nobody accepts yet, as a stopped process's is.
-func (b *clientBed) listen(path string) *countingClientListener {
+func (b *bed) listen(path string) *countingListener {
 	b.t.Helper()
 	require.NoError(b.t, os.MkdirAll(filepath.Dir(path), 0o755))
 	listener, err := net.ListenUnix("unix", &net.UnixAddr{Name: path})
 	require.NoError(b.t, err)
 	listener.SetUnlinkOnClose(false)
 	b.t.Cleanup(func() { _ = listener.Close() })
-	return &countingClientListener{Listener: listener}
+	return &countingListener{Listener: listener}
 }
 
 // bind makes a socket's file, and returns the function that makes it listen.
-func (b *clientBed) bind(path string) func() net.Listener {
+func (b *bed) bind(path string) func() net.Listener {
 	b.t.Helper()
 	require.NoError(b.t, os.MkdirAll(filepath.Dir(path), 0o755))
 	fd, err := syscall.Socket(syscall.AF_UNIX, syscall.SOCK_STREAM|syscall.SOCK_CLOEXEC, 0)
@@ -126,7 +126,7 @@ func (b *clientBed) bind(path string) func() net.Listener {
 	}
 }
 
-func (b *clientBed) get(c *Clients, name string) *Client {
+func (b *bed) get(c *Cache, name string) *Conn {
 	b.t.Helper()
 	client, err := c.Get(b.ctx, name)
 	require.NoError(b.t, err)
@@ -134,20 +134,20 @@ func (b *clientBed) get(c *Clients, name string) *Client {
 }
 
 // who returns the path of the provider that answers a call.
-func (b *clientBed) who(client *Client) string {
+func (b *bed) who(client *Conn) string {
 	b.t.Helper()
-	path, err := askClient(b.ctx, client)
+	path, err := askVersion(b.ctx, client)
 	require.NoError(b.t, err)
 	return path
 }
 
-func askClient(ctx context.Context, client *Client, opts ...grpc.CallOption) (string, error) {
+func askVersion(ctx context.Context, client *Conn, opts ...grpc.CallOption) (string, error) {
 	reply, err := v1alpha1.NewCSIDriverProviderClient(client).Version(ctx, &v1alpha1.VersionRequest{}, opts...)
 	return reply.GetRuntimeName(), err
 }
 
 // mountInFlight returns once a call has reached p, which it makes hang.
-func (b *clientBed) mountInFlight(client *Client, p *provider.Provider) <-chan error {
+func (b *bed) mountInFlight(client *Conn, p *provider.Provider) <-chan error {
 	b.t.Helper()
 	p.Hang()
 	result := make(chan error, 1)
@@ -159,19 +159,19 @@ func (b *clientBed) mountInFlight(client *Client, p *provider.Provider) <-chan e
 	return result
 }
 
-func (b *clientBed) until(condition func() bool) {
+func (b *bed) until(condition func() bool) {
 	b.t.Helper()
-	require.Eventually(b.t, condition, clientPatience, time.Millisecond)
+	require.Eventually(b.t, condition, waitLimit, time.Millisecond)
 }
 
-func (b *clientBed) awaitStatus(c *Clients, name, socket string, up bool) {
+func (b *bed) awaitStatus(c *Cache, name, socket string, up bool) {
 	b.t.Helper()
 	b.until(func() bool {
-		return slices.ContainsFunc(c.List(), func(s ClientStatus) bool { return s.Name == name && s.Socket == socket && s.Up == up })
+		return slices.ContainsFunc(c.List(), func(s Status) bool { return s.Name == name && s.Socket == socket && s.Up == up })
 	})
 }
 
-func (b *clientBed) awaitWaiter(c *Clients, name string) {
+func (b *bed) awaitWaiter(c *Cache, name string) {
 	b.t.Helper()
 	b.until(func() bool {
 		c.mu.Lock()
@@ -181,22 +181,22 @@ func (b *clientBed) awaitWaiter(c *Clients, name string) {
 	})
 }
 
-func (b *clientBed) awaitAnswers(names ...string) {
+func (b *bed) awaitAnswers(names ...string) {
 	b.t.Helper()
 	require.EventuallyWithT(b.t, func(t *assert.CollectT) {
 		b.mu.Lock()
 		defer b.mu.Unlock()
 		assert.Equal(t, names, b.answers)
-	}, clientPatience, time.Millisecond)
+	}, waitLimit, time.Millisecond)
 }
 
-func (b *clientBed) seen() []event.Event {
+func (b *bed) seen() []event.Event {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	return slices.Clone(b.events)
 }
 
-func (b *clientBed) seenNames() (names []string) {
+func (b *bed) seenNames() (names []string) {
 	for _, e := range b.seen() {
 		names = append(names, event.Name(e))
 	}
@@ -205,13 +205,13 @@ func (b *clientBed) seenNames() (names []string) {
 
 func vaultAt(socket string) event.Provider { return event.Provider{Name: "vault", Socket: socket} }
 
-// countingClientListener counts the connections that it accepted, and those still open.
-type countingClientListener struct {
+// countingListener counts the connections that it accepted, and those still open.
+type countingListener struct {
 	net.Listener
 	accepted, open atomic.Int32
 }
 
-func (l *countingClientListener) Accept() (net.Conn, error) {
+func (l *countingListener) Accept() (net.Conn, error) {
 	conn, err := l.Listener.Accept()
 	if err != nil {
 		return nil, err
@@ -221,7 +221,7 @@ func (l *countingClientListener) Accept() (net.Conn, error) {
 	return closeReporter{conn.(*net.UnixConn), sync.OnceFunc(func() { l.open.Add(-1) })}, nil
 }
 
-func (b *clientBed) countedProvider(path string) (*provider.Provider, *countingClientListener) {
+func (b *bed) countedProvider(path string) (*provider.Provider, *countingListener) {
 	listener := b.listen(path)
 	p := provider.Serve(listener, path)
 	b.t.Cleanup(p.Kill)

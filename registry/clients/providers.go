@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -14,8 +14,8 @@ var providerName = regexp.MustCompile(`^[a-zA-Z0-9_-]{1,30}$`)
 
 // NewProviders returns a cache of Secrets Store providers. The provider NAME is
 // the first NAME.sock in opts.Dirs that answers.
-func NewProviders(opts ClientOptions) *Clients {
-	c := newClients(opts)
+func NewProviders(opts Options) *Cache {
+	c := newCache(opts)
 	c.locator = providerDirs(c.opts.Dirs)
 	c.events = opts.Events
 	if opts.HealthInterval > 0 {

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -12,23 +12,23 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-// Client calls one provider or driver, wherever it is at the time of the call.
+// Conn calls one provider or driver, wherever it is at the time of the call.
 // It holds no connection of its own, so it may be kept and needs no closing.
 //
-// While the name does not answer, the calls of a Client from Get fail with
+// While the name does not answer, the calls of a Conn from Get fail with
 // codes.Unavailable, and those of one from Await wait. grpc.WaitForReady
 // overrides that for one call. A call that may have been delivered is never
 // sent again.
-type Client struct {
-	cache *Clients
+type Conn struct {
+	cache *Cache
 	name  string
 	wait  bool
 }
 
-var _ grpc.ClientConnInterface = (*Client)(nil)
+var _ grpc.ClientConnInterface = (*Conn)(nil)
 
 // Invoke implements grpc.ClientConnInterface.
-func (c *Client) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
+func (c *Conn) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
 	for {
 		conn, err := c.borrow(ctx, opts)
 		if err != nil {
@@ -44,7 +44,7 @@ func (c *Client) Invoke(ctx context.Context, method string, args, reply any, opt
 }
 
 // NewStream implements grpc.ClientConnInterface.
-func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
+func (c *Conn) NewStream(ctx context.Context, desc *grpc.StreamDesc, method string, opts ...grpc.CallOption) (grpc.ClientStream, error) {
 	for {
 		conn, err := c.borrow(ctx, opts)
 		if err != nil {
@@ -62,8 +62,8 @@ func (c *Client) NewStream(ctx context.Context, desc *grpc.StreamDesc, method st
 	}
 }
 
-// borrow is Clients.borrow with a gRPC status for an error.
-func (c *Client) borrow(ctx context.Context, opts []grpc.CallOption) (*clientConn, error) {
+// borrow is Cache.borrow with a gRPC status for an error.
+func (c *Conn) borrow(ctx context.Context, opts []grpc.CallOption) (*connection, error) {
 	wait := c.wait
 	for _, opt := range opts {
 		if opt, ok := opt.(grpc.FailFastCallOption); ok {

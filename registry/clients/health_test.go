@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"errors"
@@ -12,7 +12,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func (b *clientBed) runChecked(interval, timeout time.Duration) *Clients {
+func (b *bed) runChecked(interval, timeout time.Duration) *Cache {
 	opts := b.options()
 	opts.HealthInterval = interval
 	c := NewProviders(opts)
@@ -21,7 +21,7 @@ func (b *clientBed) runChecked(interval, timeout time.Duration) *Clients {
 }
 
 func TestFailingProviderIsReportedOnceAndFoundAgain(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p, listener := b.countedProvider(b.first)
 	failure := status.Error(codes.Internal, "sealed")
 	p.Fail(failure)
@@ -42,7 +42,7 @@ func TestFailingProviderIsReportedOnceAndFoundAgain(t *testing.T) {
 }
 
 func TestHungProviderGivesWayAndFreesItsCallers(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	hung := b.provider(b.first)
 	b.provider(b.second)
 	c := b.runChecked(time.Hour, 10*time.Millisecond)
@@ -55,7 +55,7 @@ func TestHungProviderGivesWayAndFreesItsCallers(t *testing.T) {
 }
 
 func TestHungCheckDelaysNobodyAndEvictsNothingWhenCancelled(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	hung, well := b.provider(b.first), b.provider(b.root+"/first/well.sock")
 	hung.Hang()
 	c := b.runChecked(time.Millisecond, time.Hour)
@@ -67,7 +67,7 @@ func TestHungCheckDelaysNobodyAndEvictsNothingWhenCancelled(t *testing.T) {
 }
 
 func TestLateFailureSparesTheNewConnection(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.second)
 	c := b.runChecked(time.Hour, time.Hour)
 	c.mu.Lock()

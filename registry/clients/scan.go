@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"errors"
@@ -11,7 +11,7 @@ import (
 
 // scan makes the cached connection the one to the best socket that answers.
 // Only one runs for a name at a time, so concurrent callers share one dial.
-func (c *Clients) scan(e *clientEntry) {
+func (c *Cache) scan(e *entry) {
 	paths := c.locator.sockets(c.life, e.name)
 	c.mu.Lock()
 	c.watchOutside(e, paths)
@@ -54,7 +54,7 @@ func (c *Clients) scan(e *clientEntry) {
 	c.planRetry(e, len(failures) > 0)
 }
 
-func (e *clientEntry) noAnswer(detail string) error {
+func (e *entry) noAnswer(detail string) error {
 	if e.name == "" {
 		return fmt.Errorf("%w: %s", ErrNoAnswer, detail)
 	}
@@ -62,9 +62,9 @@ func (e *clientEntry) noAnswer(detail string) error {
 }
 
 // dialFirst connects to the first of sockets that answers, and says why those before it did not.
-func (c *Clients) dialFirst(e *clientEntry, sockets []clientSocket, paths []string) (_ *clientConn, failures []string) {
+func (c *Cache) dialFirst(e *entry, sockets []socketFile, paths []string) (_ *connection, failures []string) {
 	for _, socket := range sockets {
-		conn, err := dialClient(c.life, socket.path)
+		conn, err := dial(c.life, socket.path)
 		if errors.Is(err, errNoHandshake) {
 			c.mu.Lock()
 			e.suspect = socket
@@ -87,7 +87,7 @@ func (c *Clients) dialFirst(e *clientEntry, sockets []clientSocket, paths []stri
 }
 
 // isAmong reports whether the connection's socket is still there, at the same path.
-func (c *clientConn) isAmong(sockets []clientSocket) bool {
+func (c *connection) isAmong(sockets []socketFile) bool {
 	i := slices.IndexFunc(sockets, c.socket.is)
 	return i >= 0 && sockets[i].path == c.socket.path
 }

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"os"
@@ -16,7 +16,7 @@ import (
 func TestProviderEventsFollowItsLife(t *testing.T) {
 	for name, pollOnly := range map[string]bool{"by event": false, "by poll": true} {
 		t.Run(name, func(t *testing.T) {
-			b := newClientBed(t)
+			b := newBed(t)
 			opts := b.options()
 			if pollOnly {
 				opts.PollOnly, opts.PollInterval = true, 5*time.Millisecond
@@ -49,20 +49,20 @@ func TestProviderEventsFollowItsLife(t *testing.T) {
 }
 
 func TestStartedFollowsTheFirstScan(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.second)
 	dead := b.provider(b.root + "/first/dead.sock")
 	dead.Kill()
 	b.provider(b.root + "/first/not.a.name.sock")
 	list := b.run(NewProviders(b.options())).List()
 	require.Len(t, list, 2)
-	assert.Equal(t, ClientStatus{Name: "dead", Socket: dead.Path(), Since: list[0].Since}, list[0])
-	assert.Equal(t, ClientStatus{Name: "vault", Socket: b.second, Up: true, Since: list[1].Since}, list[1])
+	assert.Equal(t, Status{Name: "dead", Socket: dead.Path(), Since: list[0].Since}, list[0])
+	assert.Equal(t, Status{Name: "vault", Socket: b.second, Up: true, Since: list[1].Since}, list[1])
 	assert.NotZero(t, list[1].Since)
 }
 
 func TestSocketReplacedUnderALiveProviderIsFollowed(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	old := b.provider(b.first)
 	c := b.run(NewProviders(b.options()))
 	successor := b.provider(b.root + "/new.sock")
@@ -73,7 +73,7 @@ func TestSocketReplacedUnderALiveProviderIsFollowed(t *testing.T) {
 }
 
 func TestSocketRenamedIntoAnotherDirectoryHasMoved(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.first)
 	c := b.run(NewProviders(b.options()))
 	require.NoError(t, os.Rename(filepath.Dir(b.first), filepath.Dir(b.second)))
@@ -82,7 +82,7 @@ func TestSocketRenamedIntoAnotherDirectoryHasMoved(t *testing.T) {
 }
 
 func TestProviderThatListensLongAfterBindIsFound(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	c := b.run(NewProviders(b.options()))
 	listen := b.bind(b.first)
 	b.until(func() bool {
@@ -95,7 +95,7 @@ func TestProviderThatListensLongAfterBindIsFound(t *testing.T) {
 }
 
 func TestTwoSpellingsOfOneDirectoryAreNoMove(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p := b.provider(b.second)
 	require.NoError(t, os.Symlink("second", filepath.Dir(b.first)))
 	c := b.run(NewProviders(b.options()))
@@ -108,7 +108,7 @@ func TestTwoSpellingsOfOneDirectoryAreNoMove(t *testing.T) {
 }
 
 func TestProviderBehindALinkIsFoundAgain(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p := b.provider(b.root + "/elsewhere/real.sock")
 	require.NoError(t, os.Mkdir(filepath.Dir(b.first), 0o755))
 	require.NoError(t, os.Symlink(p.Path(), b.first))
@@ -120,7 +120,7 @@ func TestProviderBehindALinkIsFoundAgain(t *testing.T) {
 }
 
 func TestScansOfASteadyProviderChangeNothing(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	p, listener := b.countedProvider(b.second)
 	b.provider(b.first).Kill()
 	opts := b.options()

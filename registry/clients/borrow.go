@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -9,7 +9,7 @@ import (
 
 // borrow returns a working connection to name. It stays open, even if it is
 // evicted, until the caller calls its calls.Done.
-func (c *Clients) borrow(ctx context.Context, name string, wait bool) (*clientConn, error) {
+func (c *Cache) borrow(ctx context.Context, name string, wait bool) (*connection, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entry(name)

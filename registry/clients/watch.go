@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -14,7 +14,7 @@ import (
 
 // Run follows the sockets until ctx ends or Close is called, and then closes
 // every connection. It fails only if it was called before, or after Close.
-func (c *Clients) Run(ctx context.Context) error {
+func (c *Cache) Run(ctx context.Context) error {
 	if err := c.start(); err != nil {
 		return err
 	}
@@ -26,7 +26,7 @@ func (c *Clients) Run(ctx context.Context) error {
 	return nil
 }
 
-func (c *Clients) start() error {
+func (c *Cache) start() error {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	switch {
@@ -44,9 +44,9 @@ func (c *Clients) start() error {
 }
 
 // Started returns a channel that is closed once Run has set its watches and tried every socket.
-func (c *Clients) Started() <-chan struct{} { return c.started }
+func (c *Cache) Started() <-chan struct{} { return c.started }
 
-func (c *Clients) watch() {
+func (c *Cache) watch() {
 	start := sync.OnceFunc(func() {
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -55,7 +55,7 @@ func (c *Clients) watch() {
 	opts := watcher.Options{Dirs: c.opts.Dirs, PollInterval: c.opts.PollInterval, PollOnly: c.opts.PollOnly, Events: c.opts.Events}
 	watcher.Run(c.life, opts, func(hint watcher.Hint) {
 		if hint.Kind == watcher.PathChanged && !slices.Contains(c.opts.Dirs, hint.Path) {
-			c.look(hint.Kind, c.locator.notice(hint.Path)...)
+			c.rescan(hint.Kind, c.locator.notice(hint.Path)...)
 			return
 		}
 		names := c.locator.notice("")
@@ -63,13 +63,13 @@ func (c *Clients) watch() {
 		names = slices.AppendSeq(names, maps.Keys(c.entries))
 		c.announce()
 		c.mu.Unlock()
-		c.look(hint.Kind, names...)
+		c.rescan(hint.Kind, names...)
 		start()
 	})
 }
 
-func (c *Clients) firstScan() {
-	for _, done := range c.look(watcher.Poll, c.locator.names(c.life)...) {
+func (c *Cache) firstScan() {
+	for _, done := range c.rescan(watcher.Poll, c.locator.names(c.life)...) {
 		select {
 		case <-done:
 		case <-c.life.Done():
@@ -79,8 +79,8 @@ func (c *Clients) firstScan() {
 	close(c.started)
 }
 
-// look starts a scan of each name, and returns the channels that tell their ends.
-func (c *Clients) look(why watcher.HintKind, names ...string) (scans []<-chan struct{}) {
+// rescan starts a scan of each name, and returns the channels that tell their ends.
+func (c *Cache) rescan(why watcher.HintKind, names ...string) (scans []<-chan struct{}) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for _, name := range names {
@@ -95,7 +95,7 @@ func (c *Clients) look(why watcher.HintKind, names ...string) (scans []<-chan st
 
 // watchOutside watches those of a name's paths that lie outside the cache's
 // directories, as a registered driver's endpoint does. c.mu must be held.
-func (c *Clients) watchOutside(e *clientEntry, paths []string) {
+func (c *Cache) watchOutside(e *entry, paths []string) {
 	if !c.running || c.opts.PollOnly {
 		return
 	}
@@ -119,7 +119,7 @@ func (c *Clients) watchOutside(e *clientEntry, paths []string) {
 	}
 }
 
-func (c *Clients) watchSocket(ctx context.Context, name, path string) {
+func (c *Cache) watchSocket(ctx context.Context, name, path string) {
 	dir := filepath.Dir(path)
 	degraded := false
 	events := func(e event.Event) {
@@ -129,7 +129,7 @@ func (c *Clients) watchSocket(ctx context.Context, name, path string) {
 	opts := watcher.Options{Dirs: []string{dir}, PollInterval: c.opts.PollInterval, Events: events}
 	watcher.Run(ctx, opts, func(hint watcher.Hint) {
 		if hint.Kind == watcher.Poll || hint.Path == dir || hint.Path == path {
-			c.look(hint.Kind, name)
+			c.rescan(hint.Kind, name)
 		}
 	})
 	if degraded && c.life.Err() == nil { // a watch that is no longer needed is no longer missed

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"cmp"
@@ -22,9 +22,9 @@ const (
 	registrarAnswered
 )
 
-// driverRegistrar is one registration socket. Clients.mu guards it.
-type driverRegistrar struct {
-	socket clientSocket
+// registrar is one registration socket. Cache.mu guards it.
+type registrar struct {
+	socket socketFile
 	state  registrarState
 	stop   context.CancelFunc
 	// driver and endpoint are set if it answered for a CSI driver.
@@ -32,10 +32,10 @@ type driverRegistrar struct {
 }
 
 // startAsking asks a registrar who it is, beside all others. A fresh one may be
-// between bind and listen, so it is asked for a while. Clients.mu must be held.
-func (d *driverRegistry) startAsking(at clientSocket, fresh bool) {
+// between bind and listen, so it is asked for a while. Cache.mu must be held.
+func (d *driverRegistry) startAsking(at socketFile, fresh bool) {
 	ctx, stop := context.WithCancel(d.cache.life)
-	r := &driverRegistrar{socket: at, state: registrarRetrying, stop: stop}
+	r := &registrar{socket: at, state: registrarRetrying, stop: stop}
 	var retry backoff.BackOff = &backoff.StopBackOff{}
 	if fresh {
 		r.state = registrarNew
@@ -59,7 +59,7 @@ func (d *driverRegistry) startAsking(at clientSocket, fresh bool) {
 	})
 }
 
-func (d *driverRegistry) record(r *driverRegistrar, state registrarState, info *registration.PluginInfo) {
+func (d *driverRegistry) record(r *registrar, state registrarState, info *registration.PluginInfo) {
 	d.cache.mu.Lock()
 	defer d.cache.mu.Unlock()
 	if d.registrars[r.socket.path] != r || r.state == state {
@@ -74,7 +74,7 @@ func (d *driverRegistry) record(r *driverRegistrar, state registrarState, info *
 }
 
 func askRegistrar(ctx context.Context, path string) (*registration.PluginInfo, error) {
-	conn, err := dialClient(ctx, path)
+	conn, err := dial(ctx, path)
 	if err != nil {
 		return nil, err
 	}

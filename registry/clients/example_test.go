@@ -1,4 +1,4 @@
-package registry_test
+package clients_test
 
 import (
 	"context"
@@ -11,7 +11,7 @@ import (
 
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/test/provider"
 )
 
@@ -25,7 +25,7 @@ func ExampleNewProviders() {
 	dirs := []string{filepath.Join(root, "etc"), filepath.Join(root, "run")}
 
 	ctx := context.Background()
-	providers := registry.NewProviders(registry.ClientOptions{Dirs: dirs, HealthInterval: 2 * time.Minute})
+	providers := clients.NewProviders(clients.Options{Dirs: dirs, HealthInterval: 2 * time.Minute})
 	defer providers.Close()
 	go func() { _ = providers.Run(ctx) }()
 
@@ -62,7 +62,7 @@ func ExampleNewDriver() {
 	}
 	defer func() { _ = os.RemoveAll(dir) }()
 
-	driver := registry.NewDriver("unix://"+dir+"/csi.sock", registry.ClientOptions{})
+	driver := clients.NewDriver("unix://"+dir+"/csi.sock", clients.Options{})
 	defer driver.Close()
 	_, err = driver.Get(context.Background(), "")
 	fmt.Println(strings.ReplaceAll(err.Error(), dir, ""))

@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -37,7 +37,7 @@ func (r *testRegistrar) NotifyRegistrationStatus(context.Context, *registration.
 	return &registration.RegistrationStatusResponse{}, nil
 }
 
-func (b *clientBed) serveRegistrar(listener net.Listener, info *registration.PluginInfo) *testRegistrar {
+func (b *bed) serveRegistrar(listener net.Listener, info *registration.PluginInfo) *testRegistrar {
 	r := &testRegistrar{t: b.t, info: info}
 	server := grpc.NewServer()
 	registration.RegisterRegistrationServer(server, r)
@@ -46,19 +46,19 @@ func (b *clientBed) serveRegistrar(listener net.Listener, info *registration.Plu
 	return r
 }
 
-func (b *clientBed) register(file, name, endpoint string) *testRegistrar {
+func (b *bed) register(file, name, endpoint string) *testRegistrar {
 	info := &registration.PluginInfo{Type: registration.CSIPlugin, Name: name, Endpoint: endpoint}
 	return b.serveRegistrar(b.listen(b.root+"/registry/"+file), info)
 }
 
-func (b *clientBed) drivers() *Clients {
+func (b *bed) drivers() *Cache {
 	opts := b.options()
 	opts.Dirs, opts.HealthInterval = []string{b.root + "/registry"}, time.Millisecond
 	return NewDrivers(opts)
 }
 
 func TestDriversAreFoundThroughTheirRegistrars(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	endpoint := b.provider(b.first)
 	registrar := b.register("a-reg.sock", "a.csi.example.com", "unix://"+b.first)
 	b.register("self.sock", "self.example.com", "")
@@ -69,8 +69,8 @@ func TestDriversAreFoundThroughTheirRegistrars(t *testing.T) {
 	c := b.run(b.drivers())
 	list := c.List()
 	require.Len(t, list, 2)
-	assert.Equal(t, ClientStatus{Name: "a.csi.example.com", Socket: b.first, Up: true, Since: list[0].Since}, list[0])
-	assert.Equal(t, ClientStatus{Name: "self.example.com", Socket: b.root + "/registry/self.sock", Up: true, Since: list[1].Since}, list[1])
+	assert.Equal(t, Status{Name: "a.csi.example.com", Socket: b.first, Up: true, Since: list[0].Since}, list[0])
+	assert.Equal(t, Status{Name: "self.example.com", Socket: b.root + "/registry/self.sock", Up: true, Since: list[1].Since}, list[1])
 	assert.Equal(t, b.first, b.who(b.get(c, "a.csi.example.com")))
 	_, err := c.Get(b.ctx, "gpu.example.com")
 	assert.ErrorIs(t, err, ErrNoAnswer)
@@ -83,7 +83,7 @@ func TestDriversAreFoundThroughTheirRegistrars(t *testing.T) {
 }
 
 func TestHungRegistrarDelaysNoOtherDriver(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.serveRegistrar(b.listen(b.root+"/registry/a-hung.sock"), nil)
 	b.provider(b.first)
 	b.register("b.sock", "well", b.first)
@@ -97,7 +97,7 @@ func TestHungRegistrarDelaysNoOtherDriver(t *testing.T) {
 }
 
 func TestEndpointMadeAgainIsNoticedWithoutItsRegistrar(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.register("a.sock", "a", b.first)
 	c := b.run(b.drivers())
 	for range 5 {
@@ -112,7 +112,7 @@ func TestEndpointMadeAgainIsNoticedWithoutItsRegistrar(t *testing.T) {
 }
 
 func TestDriverFollowsItsRegistration(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.first)
 	b.provider(b.second)
 	c := b.run(b.drivers())
@@ -134,7 +134,7 @@ func TestDriverFollowsItsRegistration(t *testing.T) {
 }
 
 func TestNewestRegistrationOfANameWins(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	b.provider(b.first)
 	b.provider(b.second)
 	b.register("old.sock", "a", b.first)
@@ -145,7 +145,7 @@ func TestNewestRegistrationOfANameWins(t *testing.T) {
 }
 
 func TestFixedDriverIsAwaitedUnderAnyName(t *testing.T) {
-	b := newClientBed(t)
+	b := newBed(t)
 	c := b.run(NewDriver("unix://"+b.first, b.options()))
 	_, err := c.Get(b.ctx, "any name")
 	require.ErrorIs(t, err, ErrNoAnswer)
@@ -157,7 +157,7 @@ func TestFixedDriverIsAwaitedUnderAnyName(t *testing.T) {
 	p.Stop()
 	result := make(chan error)
 	go func() {
-		_, err := askClient(b.ctx, client)
+		_, err := askVersion(b.ctx, client)
 		result <- err
 	}()
 	b.awaitWaiter(c, "")
@@ -177,10 +177,10 @@ func TestAskingForAnAbsentDriverWakesNobody(t *testing.T) {
 			require.NoError(t, listener.Close())
 		},
 	} {
-		b := newClientBed(t)
+		b := newBed(t)
 		require.NoError(t, os.MkdirAll(filepath.Dir(b.first), 0o755))
 		leave(b.first)
-		c := NewDriver(b.first, ClientOptions{})
+		c := NewDriver(b.first, Options{})
 		_, _ = c.Get(t.Context(), "")
 		changed := c.Changed()
 		_, err := c.Get(t.Context(), "")

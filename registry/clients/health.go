@@ -1,4 +1,4 @@
-package registry
+package clients
 
 import (
 	"context"
@@ -13,7 +13,7 @@ const providerHealthTimeout = 5 * time.Second
 
 // providerHealth checks cached providers with their Version call.
 type providerHealth struct {
-	cache   *Clients
+	cache   *Cache
 	timeout time.Duration
 }
 
@@ -46,14 +46,14 @@ func (h *providerHealth) checkAll() {
 	}
 }
 
-func (h *providerHealth) check(conn *clientConn) error {
+func (h *providerHealth) check(conn *connection) error {
 	ctx, cancel := context.WithTimeout(conn.evicted, h.timeout)
 	defer cancel()
 	_, err := v1alpha1.NewCSIDriverProviderClient(conn.grpc).Version(ctx, &v1alpha1.VersionRequest{Version: "v1alpha1"})
 	return err
 }
 
-func (h *providerHealth) record(e *clientEntry, conn *clientConn, err error) {
+func (h *providerHealth) record(e *entry, conn *connection, err error) {
 	c := h.cache
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -61,21 +61,21 @@ func (h *providerHealth) record(e *clientEntry, conn *clientConn, err error) {
 	case e.conn != conn || c.life.Err() != nil:
 		// The result says nothing about the connection that is cached now.
 	case err == nil:
-		if e.state == clientUnhealthy {
+		if e.state == stateUnhealthy {
 			c.markUp(e)
 		}
 	case conn.broken():
 		c.evict(e, event.ConnectionLost)
 		c.retry(e)
 	default:
-		news := e.state != clientUnhealthy
+		news := e.state != stateUnhealthy
 		if news {
 			c.events.Emit(event.ProviderUnhealthy{Provider: e.subject(), Error: err.Error()})
 		}
 		c.evict(e, event.HealthCheckFailed)
 		conn.cut()
 		if news {
-			c.setState(e, clientUnhealthy)
+			c.setState(e, stateUnhealthy)
 		}
 		e.suspect = conn.socket
 		c.requestScan(e)
