@@ -21,18 +21,30 @@ const (
 	NFS     Mode = "nfs"     // no staging: mount -t nfs4 for each target
 	Tmpfs   Mode = "tmpfs"   // a tmpfs at the staging path, binds at the targets
 	Block   Mode = "block"   // a formatted device at the staging path, binds at the targets
+	Program Mode = "program" // a real FUSE program at the staging path, binds at the targets
+	Rcd     Mode = "rcd"     // no staging: one "rclone rcd" serves a mount for each target
+	SMB     Mode = "smb"     // mount -t cifs at the staging path, binds at the targets
 )
 
+var modes = []Mode{Staging, Direct, NFS, Tmpfs, Block, Program, Rcd, SMB}
+
 // Stages reports whether the mode has the STAGE_UNSTAGE_VOLUME capability.
-func (m Mode) Stages() bool { return m != Direct && m != NFS }
+func (m Mode) Stages() bool { return m != Direct && m != NFS && m != Rcd }
 
 // The keys of volume_context that the driver reads. It ignores others.
 const (
-	KeyServer    = "server" // NFS: the server's address
-	KeyShare     = "share"  // NFS: the exported path; "/" if absent
-	KeyDevice    = "device" // Block: the device's path
-	KeyIDMap     = "idmap"  // FUSE: "true" allows ID-mapped binds
+	KeyServer    = "server"  // NFS: the server's address. Program, Rcd and SMB: HOST:PORT
+	KeyShare     = "share"   // the exported path, bucket or share. For NFS, "/" if absent
+	KeyProgram   = "program" // Program: S3FS, Rclone or SSHFS
+	KeyDevice    = "device"  // Block: the device's path
+	KeyIDMap     = "idmap"   // FUSE: "true" allows ID-mapped binds
 	KeyEphemeral = "csi.storage.k8s.io/ephemeral"
+)
+
+// The keys of secrets that the driver reads. For S3 they hold the access key's ID and its secret.
+const (
+	SecretUser     = "user"
+	SecretPassword = "password"
 )
 
 // Config is the driver's command line.
@@ -58,7 +70,7 @@ type Config struct {
 // Bind defines the flags of "testbed driver", with c's values as their defaults.
 func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.StringVar(&c.Name, "name", cmp.Or(c.Name, DefaultName), "driver name")
-	flags.StringVar((*string)(&c.Mode), "mode", string(cmp.Or(c.Mode, Staging)), "staging, direct, nfs, tmpfs or block")
+	flags.StringVar((*string)(&c.Mode), "mode", string(cmp.Or(c.Mode, Staging)), fmt.Sprint("one of ", modes))
 	flags.StringVar(&c.NodeID, "node-id", cmp.Or(c.NodeID, "node"), "node ID")
 	flags.StringVar(&c.Endpoint, "endpoint", c.Endpoint, "CSI socket, as a path or unix://path")
 	flags.StringVar(&c.Dir, "dir", c.Dir, "directory for data and control sockets")

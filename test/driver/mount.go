@@ -6,9 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/exec"
 	"slices"
-	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -27,6 +25,12 @@ func (s *nodeServer) mount(ctx context.Context, p placement) error {
 		return bind(p)
 	case s.config.Mode == NFS:
 		return mountNFS(ctx, p)
+	case s.config.Mode == SMB:
+		return mountSMB(ctx, p)
+	case s.config.Mode == Program:
+		return s.daemons.startProgram(ctx, p)
+	case s.config.Mode == Rcd:
+		return s.rcd.mount(ctx, s.daemons, p)
 	case s.config.Mode == Tmpfs:
 		return mountKernel(p, p.volumeID, "tmpfs")
 	case s.config.Mode == Block:
@@ -70,32 +74,6 @@ func bind(p placement) error {
 		return fmt.Errorf("binding %s on %s: %w", p.bindFrom, p.path, err)
 	}
 	return nil
-}
-
-// mountNFS leaves the mount program running when the caller gives up, as real drivers do.
-func mountNFS(ctx context.Context, p placement) error {
-	if p.context[KeyServer] == "" {
-		return status.Errorf(codes.InvalidArgument, "volume_context lacks %q", KeyServer)
-	}
-	options := append([]string{"defaults"}, p.options.GetMountFlags()...)
-	if p.readOnly {
-		options = append(options, "ro")
-	}
-	source := p.context[KeyServer] + ":" + cmp.Or(p.context[KeyShare], "/")
-	result := make(chan error, 1)
-	go func() {
-		output, err := exec.Command("mount", "-t", "nfs4", "-o", strings.Join(options, ","), source, p.path).CombinedOutput()
-		if err != nil {
-			err = fmt.Errorf("mounting %s on %s: %w: %s", source, p.path, err, output)
-		}
-		result <- err
-	}()
-	select {
-	case err := <-result:
-		return err
-	case <-ctx.Done():
-		return status.FromContextError(ctx.Err()).Err()
-	}
 }
 
 // mountAt reports whether path is a mount point, and of which device, without asking the filesystem.

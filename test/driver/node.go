@@ -18,6 +18,7 @@ type nodeServer struct {
 	csi.UnimplementedNodeServer
 	config  Config
 	daemons *daemons
+	rcd     rcd
 	locks   sync.Map // of *sync.Mutex, by volume ID
 
 	mu     sync.Mutex
@@ -31,6 +32,7 @@ type placement struct {
 	bindFrom string // the staging path, if the mount is a bind of it
 	readOnly bool
 	alone    bool // the volume may have no other target
+	secrets  map[string]string
 	options  *csi.VolumeCapability_MountVolume
 	context  map[string]string
 }
@@ -40,14 +42,14 @@ func (s *nodeServer) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolu
 		return nil, status.Errorf(codes.Unimplemented, "mode %s has no staging", s.config.Mode)
 	}
 	return &csi.NodeStageVolumeResponse{}, s.place(ctx, req.GetPublishContext(), placement{
-		volumeID: req.GetVolumeId(), path: req.GetStagingTargetPath(),
+		volumeID: req.GetVolumeId(), path: req.GetStagingTargetPath(), secrets: req.GetSecrets(),
 		options: req.GetVolumeCapability().GetMount(), context: req.GetVolumeContext(),
 	})
 }
 
 func (s *nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
 	p := placement{
-		volumeID: req.GetVolumeId(), path: req.GetTargetPath(), readOnly: req.GetReadonly(),
+		volumeID: req.GetVolumeId(), path: req.GetTargetPath(), readOnly: req.GetReadonly(), secrets: req.GetSecrets(),
 		options: req.GetVolumeCapability().GetMount(), context: req.GetVolumeContext(),
 	}
 	p.alone = req.GetVolumeCapability().GetAccessMode().GetMode() == csi.VolumeCapability_AccessMode_SINGLE_NODE_SINGLE_WRITER
@@ -104,7 +106,7 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	if remembered && has(ctx, FromMemory) {
 		return nil
 	}
-	if _, mounted := mountAt(p.path); !mounted || has(ctx, MountAgain) {
+	if _, mounted := mountAt(p.path); !mounted || has(ctx, MountAgain) || s.config.Mode == Rcd {
 		if err := s.mount(ctx, p); err != nil {
 			return err
 		}

@@ -19,7 +19,7 @@ import (
 
 // Serve runs the driver until ctx ends.
 func Serve(ctx context.Context, c Config) error {
-	if !slices.Contains([]Mode{Staging, Direct, NFS, Tmpfs, Block}, c.Mode) {
+	if !slices.Contains(modes, c.Mode) {
 		return fmt.Errorf("unknown mode %q", c.Mode)
 	}
 	if c.Endpoint == "" || c.Dir == "" {
