@@ -5,7 +5,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/csi-medic/csi-medic/internal/survey"
+	"github.com/csi-medic/csi-medic/internal/cli/survey"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 

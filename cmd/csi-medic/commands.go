@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/csi-medic/csi-medic/internal/terminal"
+	"github.com/csi-medic/csi-medic/internal/cli/terminal"
 )
 
 func terminalOf(cmd *cobra.Command) terminal.Terminal {

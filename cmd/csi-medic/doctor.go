@@ -6,9 +6,9 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/csi-medic/csi-medic/internal/doctor"
+	"github.com/csi-medic/csi-medic/internal/cli/doctor"
+	"github.com/csi-medic/csi-medic/internal/cli/terminal"
 	"github.com/csi-medic/csi-medic/internal/kube"
-	"github.com/csi-medic/csi-medic/internal/terminal"
 )
 
 func doctorCommand() *cobra.Command {

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"github.com/csi-medic/csi-medic/internal/control"
+	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/report"

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/doctor"
+	"github.com/csi-medic/csi-medic/internal/cli/doctor"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 )

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/control"
+	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )

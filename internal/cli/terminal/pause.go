@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/csi-medic/csi-medic/internal/control"
+	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/internal/pause"
 )
 

@@ -6,8 +6,8 @@ import (
 	"path/filepath"
 	"slices"
 
+	"github.com/csi-medic/csi-medic/internal/cli/survey"
 	"github.com/csi-medic/csi-medic/internal/config"
-	"github.com/csi-medic/csi-medic/internal/survey"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"

@@ -7,7 +7,7 @@ import (
 	"os"
 	"slices"
 
-	"github.com/csi-medic/csi-medic/internal/control"
+	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 

@@ -1,6 +1,6 @@
 package terminal
 
-import "github.com/csi-medic/csi-medic/internal/doctor"
+import "github.com/csi-medic/csi-medic/internal/cli/doctor"
 
 // Doctor shows the findings, and reports whether none is a failure.
 func (t Terminal) Doctor(findings []doctor.Finding, output Output) (fit bool, err error) {
