@@ -6,11 +6,13 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/csi-medic/csi-medic/test/compat/api"
+	"github.com/csi-medic/csi-medic/test/node"
 )
 
 const module = "github.com/csi-medic/csi-medic/"
 
 func TestReleasedGoAPIStillHolds(t *testing.T) {
+	node.MonitorBinary(t) // which also makes "go test" run this again when a source changes
 	packages, err := api.Load(module+"watcher", module+"watcher/event", module+"registry", module+"recover", module+"deploy/subprocess")
 	require.NoError(t, err)
 	if *record {
