@@ -37,7 +37,7 @@ func newBed(t *testing.T, config driver.Config, flags ...string) *bed {
 	sandbox.NeedFUSE(t)
 	b := &bed{Node: node.New(t), t: t}
 	b.driver = b.StartDriver(config)
-	b.flags = append(append(b.driver.UseProxy(), "--heal=*", "--poll-interval=1h"), flags...)
+	b.flags = append(append(b.driver.UseProxy(), "--heal=*", "--poll-interval=1h", "--mount-wait=200ms"), flags...)
 	b.start()
 	return b
 }
