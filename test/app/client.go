@@ -57,6 +57,20 @@ func (c *Client) Stat(path string) (Info, error) {
 // Chdir changes the working directory.
 func (c *Client) Chdir(path string) error { return c.send(OpChdir, path, "") }
 
+// Chroot changes the root directory, and leaves the working directory where it is.
+func (c *Client) Chroot(path string) error { return c.send(OpChroot, path, "") }
+
+// MountOverlay mounts an overlay filesystem with the given options.
+func (c *Client) MountOverlay(path, options string) error {
+	return c.send(OpMountOverlay, path, options)
+}
+
+// Fork starts a child that inherits a held file and does nothing. The child ends with the application.
+func (c *Client) Fork(path string) (pid int, err error) {
+	reply, err := c.Do(Request{Op: OpFork, Path: path})
+	return reply.PID, err
+}
+
 // AwaitRead tries to read a file every 100 µs and returns when it first could.
 // After the limit it returns the last error.
 func (c *Client) AwaitRead(path string, limit time.Duration) (time.Time, error) {

@@ -53,6 +53,24 @@ func (h *held) write(data string) error {
 	return err
 }
 
+// fork starts a child that has the file, and waits for commands that never come.
+func (h *held) fork() (pid int, err error) {
+	commands, open, err := os.Pipe()
+	if err != nil {
+		return 0, err
+	}
+	defer commands.Close()
+	child, err := os.StartProcess(os.Args[0], []string{os.Args[0], "app"}, &os.ProcAttr{Files: []*os.File{commands, commands, commands, h.file}})
+	if err != nil {
+		return 0, errors.Join(err, open.Close())
+	}
+	go func() {
+		defer open.Close()
+		_, _ = child.Wait() // Being killed is its job.
+	}()
+	return child.Pid, nil
+}
+
 func (h *held) close() error {
 	if h.file == nil {
 		return unix.Munmap(h.mapping)

@@ -17,6 +17,9 @@ const (
 	OpWriteUnsynced Op = "write-unsynced"
 	OpStat          Op = "stat"
 	OpChdir         Op = "chdir"
+	OpChroot        Op = "chroot"
+	OpMountOverlay  Op = "mount-overlay"
+	OpFork          Op = "fork"
 	OpAwaitRead     Op = "await-read"
 	OpOpen          Op = "open"
 	OpOpenWritable  Op = "open-writable"
@@ -42,6 +45,7 @@ type Reply struct {
 	Errno    syscall.Errno `json:",omitzero"`
 	Data     string        `json:",omitzero"`
 	Info     Info          `json:",omitzero"`
+	PID      int           `json:",omitzero"`
 	Progress Progress      `json:",omitzero"`
 	At       time.Time     // when the command ended, to the nanosecond
 }

@@ -48,6 +48,12 @@ func (a *application) run(req Request, reply *Reply) (err error) {
 		reply.Info, err = stat(req.Path)
 	case OpChdir:
 		err = os.Chdir(req.Path)
+	case OpChroot:
+		err = unix.Chroot(req.Path)
+	case OpMountOverlay:
+		err = unix.Mount("overlay", req.Path, "overlay", 0, req.Data)
+	case OpFork:
+		err = a.held.use(req.Path, func(h *held) (err error) { reply.PID, err = h.fork(); return err })
 	case OpAwaitRead:
 		reply.Data, err = awaitRead(req.Path, req.Period)
 	case OpOpen, OpOpenWritable, OpMap:

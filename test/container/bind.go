@@ -32,9 +32,11 @@ func (b Bind) clone(testbed string) (int, error) {
 // attach puts a clone in its place under root, and closes it.
 func (b Bind) attach(tree int, root string) error {
 	defer func() { _ = unix.Close(tree) }()
-	var source unix.Stat_t
-	if err := unix.Fstat(tree, &source); err != nil {
-		return err
+	source := unix.Stat_t{Mode: unix.S_IFDIR}
+	if !b.Unchecked {
+		if err := unix.Fstat(tree, &source); err != nil {
+			return err
+		}
 	}
 	path := filepath.Join(root, b.Path)
 	if err := makeMountPoint(path, source.Mode&unix.S_IFMT == unix.S_IFDIR); err != nil {

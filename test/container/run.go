@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"syscall"
 
 	"golang.org/x/sys/unix"
 
@@ -14,8 +15,31 @@ import (
 const program = "/testbed"
 
 // Run waits for a byte of input, by which its parent has put it in a cgroup.
-// Then it sets up the container and executes the application. It returns only an error.
+// Then it sets up or joins the container, and executes the application. It
+// returns only an error. The caller must be locked to the main thread.
 func Run(spec Spec) error {
+	enter := create
+	if spec.Join != 0 {
+		enter = join
+	}
+	if err := enter(spec); err != nil {
+		return err
+	}
+	if err := spec.User.become(); err != nil {
+		return fmt.Errorf("becoming user %d: %w", spec.User.ID, err)
+	}
+	spec.pause(BeforeExec)
+	return fmt.Errorf("executing the application: %w", unix.Exec(program, []string{program, "app", "-announce"}, nil))
+}
+
+func (u User) become() error {
+	if u.ID == 0 {
+		return nil
+	}
+	return errors.Join(syscall.Setgroups(u.Groups), syscall.Setgid(u.ID), syscall.Setuid(u.ID))
+}
+
+func create(spec Spec) error {
 	if err := checkNamespace(); err != nil {
 		return err
 	}
@@ -27,8 +51,7 @@ func Run(spec Spec) error {
 	if err := pivot(spec.Root); err != nil {
 		return fmt.Errorf("changing the root to %s: %w", spec.Root, err)
 	}
-	spec.pause(BeforeExec)
-	return fmt.Errorf("executing the application: %w", unix.Exec(program, []string{program, "app", "-announce"}, nil))
+	return nil
 }
 
 // checkNamespace keeps a run by hand from rearranging the caller's mounts.

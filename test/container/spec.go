@@ -7,6 +7,18 @@ type Spec struct {
 	Root  string // an empty directory on which to build the root
 	Binds []Bind // parents before what is nested in them
 	Hold  Step
+	User  User
+
+	// Join, if not 0, is a process whose mount namespace is entered in place of building one.
+	Join int
+	// Unshare makes a copy of that namespace.
+	Unshare bool
+}
+
+// User is who the application runs as. The zero value is root.
+type User struct {
+	ID     int // of the user, and of its primary group
+	Groups []int
 }
 
 // Step is a point at which the set-up says that it is ready and waits for a byte of input.
@@ -14,8 +26,9 @@ type Step string
 
 // The steps at which a container can be held.
 const (
-	BeforePivot Step = "before-pivot" // volumes are bound, and the host's root is still the root
-	BeforeExec  Step = "before-exec"  // all is done but the exec of the application
+	BeforePivot   Step = "before-pivot"   // volumes are bound, and the host's root is still the root
+	BeforeExec    Step = "before-exec"    // all is done but the exec of the application
+	BeforeUnshare Step = "before-unshare" // it has joined a namespace, and has yet to copy it
 )
 
 // Bind is a mount in the container.
@@ -31,6 +44,8 @@ type Options struct {
 	ReadOnly, NoSuid, NoDev, NoExec bool
 	Propagation                     Propagation
 	IDMapped                        bool // with the one mapping of root to root
+	// Unchecked takes the source for a directory, without asking a filesystem that would not answer.
+	Unchecked bool
 }
 
 // Propagation is a volumeMount's mountPropagation.

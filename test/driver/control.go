@@ -25,6 +25,17 @@ func (c Control) Release() error { return control.Send(c.socket, "Release", none
 // Mend stacks a fresh mount on each of a volume's mounts, as drivers that heal themselves do.
 func (c Control) Mend(volumeID string) error { return control.Send(c.socket, "Mend", volumeID) }
 
+// Backend is the faults that each new FUSE daemon of a volume starts with.
+type Backend struct {
+	VolumeID string
+	Faults   filesystem.Faults
+}
+
+// SetBackend replaces those faults. It leaves live daemons as they are.
+func (c Control) SetBackend(backend Backend) error {
+	return control.Send(c.socket, "SetBackend", backend)
+}
+
 // Calls returns the log of the given methods, or of all, oldest first.
 func (c Control) Calls(methods ...Method) ([]Call, error) {
 	return control.Call[[]Call](c.socket, "Calls", methods)
@@ -78,6 +89,11 @@ func (s *controlServer) Release(none, *none) error {
 }
 
 func (s *controlServer) Mend(volumeID string, _ *none) error { return s.node.mend(volumeID) }
+
+func (s *controlServer) SetBackend(backend Backend, _ *none) error {
+	s.node.daemons.setBackend(backend.VolumeID, backend.Faults)
+	return nil
+}
 
 func (s *controlServer) Calls(methods []Method, calls *[]Call) error {
 	*calls = s.calls.calls(methods)

@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -20,6 +21,23 @@ type daemons struct {
 
 	mu   sync.Mutex
 	live []filesystem.Daemon
+	// backends holds the faults that a volume's new daemons start with.
+	backends map[string]filesystem.Faults
+}
+
+func (d *daemons) setBackend(volumeID string, faults filesystem.Faults) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.backends == nil {
+		d.backends = map[string]filesystem.Faults{}
+	}
+	d.backends[volumeID] = faults
+}
+
+func (d *daemons) backend(volumeID string) filesystem.Faults {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.backends[volumeID]
 }
 
 func (d *daemons) start(p placement) error {
@@ -27,8 +45,11 @@ func (d *daemons) start(p placement) error {
 	if err := os.MkdirAll(backing, 0o777); err != nil {
 		return fmt.Errorf("making the backing directory of %s: %w", p.volumeID, err)
 	}
+	owner, _ := strconv.Atoi(p.context[KeyOwner])
 	daemon, ended, err := filesystem.Start(d.testbed, filesystem.Config{
 		Backing: backing, Path: p.path, ReadOnly: p.readOnly, IDMap: p.context[KeyIDMap] == "true",
+		Permissions: p.context[KeyPermissions] == "true", Owner: owner,
+		Faults: d.backend(p.volumeID), Hold: p.hold, HoldFor: p.holdFor,
 		Socket: filepath.Join(d.config.Dir, "fuse", rand.Text()[:10]),
 	})
 	if err != nil {
@@ -42,7 +63,7 @@ func (d *daemons) start(p placement) error {
 		_ = os.Remove(daemon.Socket)
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		d.live = slices.DeleteFunc(d.live, func(other filesystem.Daemon) bool { return other == daemon })
+		d.live = slices.DeleteFunc(d.live, func(other filesystem.Daemon) bool { return other.Socket == daemon.Socket })
 	}()
 	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
@@ -39,6 +40,14 @@ const (
 	MountAgain Kind = "mount-again"
 	// RemoveTarget removes the target directory when a publish fails. Combine it with Fail.
 	RemoveTarget Kind = "remove-target"
+	// MountNothing answers OK and does nothing.
+	MountNothing Kind = "mount-nothing"
+	// BindBlindly binds the staging path without looking whether anything is mounted there.
+	BindBlindly Kind = "bind-blindly"
+	// MountLate answers OK once it has started a FUSE daemon, which mounts when it is resumed.
+	MountLate Kind = "mount-late"
+	// ServeLate mounts FUSE and answers OK, while the daemon reads no request until it is resumed.
+	ServeLate Kind = "serve-late"
 	// Fail answers with an error and does nothing.
 	Fail Kind = "fail"
 	// Hang waits, and then does the work only if the caller is still there.
@@ -54,6 +63,7 @@ const (
 // only gives the calls on which each kind has an effect. Nil means any.
 var only = map[Kind][]Method{
 	FromMemory: {Stage, Publish}, MountAgain: {Stage, Publish}, Wipe: {Unpublish}, RemoveTarget: {Publish},
+	MountNothing: {Stage, Publish}, BindBlindly: {Publish}, MountLate: {Stage, Publish}, ServeLate: {Stage, Publish},
 	Fail: nil, Hang: nil, LandLate: nil, HoldBefore: nil, HoldAfter: nil,
 }
 
@@ -71,6 +81,9 @@ type Fault struct {
 	Code        codes.Code // Internal if zero
 	Message     string
 	EchoSecrets bool // append the request's secrets and volume_context to the message
+
+	// For MountLate and ServeLate: if not 0, the daemon goes on by itself after this long.
+	Delay time.Duration
 }
 
 func (f Fault) matches(call Call, req request) bool {
@@ -108,7 +121,12 @@ type faults map[Kind]Fault
 type faultsKey struct{}
 
 func has(ctx context.Context, kind Kind) bool {
-	active, _ := ctx.Value(faultsKey{}).(faults)
-	_, found := active[kind]
+	_, found := faultOf(ctx, kind)
 	return found
+}
+
+func faultOf(ctx context.Context, kind Kind) (Fault, bool) {
+	active, _ := ctx.Value(faultsKey{}).(faults)
+	fault, found := active[kind]
+	return fault, found
 }

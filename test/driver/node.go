@@ -7,11 +7,14 @@ import (
 	"os"
 	"path/filepath"
 	"sync"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+
+	"github.com/csi-medic/csi-medic/test/filesystem"
 )
 
 type nodeServer struct {
@@ -35,6 +38,8 @@ type placement struct {
 	secrets  map[string]string
 	options  *csi.VolumeCapability_MountVolume
 	context  map[string]string
+	hold     filesystem.Step // where a FUSE daemon waits, for holdFor
+	holdFor  time.Duration
 }
 
 func (s *nodeServer) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
@@ -76,7 +81,7 @@ func (s *nodeServer) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpub
 	if err := s.remove(req.GetVolumeId(), target); err != nil {
 		return nil, err
 	}
-	if err := unix.Rmdir(target); err != nil && !errors.Is(err, unix.ENOENT) {
+	if err := os.Remove(target); err != nil && !errors.Is(err, unix.ENOENT) {
 		return nil, fmt.Errorf("removing %s: %w", target, err)
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, nil
@@ -103,11 +108,11 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	if err != nil {
 		return err
 	}
-	if remembered && has(ctx, FromMemory) {
+	if remembered && has(ctx, FromMemory) || has(ctx, MountNothing) {
 		return nil
 	}
 	if _, mounted := mountAt(p.path); !mounted || has(ctx, MountAgain) || s.config.Mode == Rcd {
-		if err := s.mount(ctx, p); err != nil {
+		if err := s.arrange(ctx, p); err != nil {
 			return err
 		}
 	}

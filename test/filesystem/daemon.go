@@ -18,7 +18,7 @@ type Daemon struct {
 }
 
 // Start runs a daemon from the testbed program and returns once it has
-// mounted. The daemon dies with the caller. The channel closes when it has ended.
+// mounted or is held. The daemon dies with the caller. The channel closes when it has ended.
 func Start(testbed string, c Config) (Daemon, <-chan struct{}, error) {
 	cmd := exec.Command(testbed, c.args()...)
 	cmd.Stderr = os.Stderr
@@ -36,6 +36,9 @@ func Start(testbed string, c Config) (Daemon, <-chan struct{}, error) {
 
 // Set replaces the daemon's faults.
 func (d Daemon) Set(faults Faults) error { return control.Send(d.Socket, "Set", faults) }
+
+// Resume lets a daemon that is held go on, and does not wait for its mount.
+func (d Daemon) Resume() error { return control.Send(d.Socket, "Resume", control.None{}) }
 
 // Stats returns the daemon's counters.
 func (d Daemon) Stats() (Stats, error) {

@@ -33,8 +33,10 @@ type Faults struct {
 	Hang bool
 	// Delay makes answers late.
 	Delay time.Duration
-	// Errno is the answer to Getattr and Statfs.
+	// Errno is the answer to Getattr and Statfs, and to the reading of a file's data if Only names Read.
 	Errno syscall.Errno
+	// KeepCache lets the kernel serve a file from the pages that it read before the file was opened.
+	KeepCache bool
 	// Only limits the faults to these kinds of request.
 	Only []Op
 }
@@ -43,6 +45,8 @@ type Faults struct {
 type Stats struct {
 	Ops     map[Op]int // requests received
 	Hanging int        // requests that hang now
+	// Callers holds the kinds of request that each process has made, by PID.
+	Callers map[int][]Op
 }
 
 // gate is what each request passes. Its exported methods are the control calls.
@@ -51,17 +55,23 @@ type gate struct {
 	changed *sync.Cond
 	faults  Faults
 	stats   Stats
+	callers callers
+
+	resume  func()
+	resumed chan struct{}
 }
 
-func newGate() *gate {
-	g := &gate{stats: Stats{Ops: map[Op]int{}}}
+func newGate(faults Faults) *gate {
+	g := &gate{faults: faults, stats: Stats{Ops: map[Op]int{}}, resumed: make(chan struct{})}
+	g.resume = sync.OnceFunc(func() { close(g.resumed) })
 	g.changed = sync.NewCond(&g.mu)
 	return g
 }
 
 // pass counts a request, holds it up as told, and returns the error to answer with.
-func (g *gate) pass(op Op) fuse.Status {
+func (g *gate) pass(op Op, thread uint32) fuse.Status {
 	g.mu.Lock()
+	g.callers.add(thread, op)
 	g.stats.Ops[op]++
 	g.stats.Hanging++
 	for g.faultsFor(op).Hang {
@@ -72,7 +82,16 @@ func (g *gate) pass(op Op) fuse.Status {
 	g.mu.Unlock()
 
 	time.Sleep(faults.Delay)
+	if op == Read && len(faults.Only) == 0 {
+		return fuse.OK
+	}
 	return fuse.Status(faults.Errno)
+}
+
+func (g *gate) keepsCache() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.faults.KeepCache
 }
 
 func (g *gate) faultsFor(op Op) Faults {
@@ -93,6 +112,11 @@ func (g *gate) Set(faults Faults, _ *control.None) error {
 func (g *gate) Stats(_ control.None, stats *Stats) error {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	*stats = Stats{Ops: maps.Clone(g.stats.Ops), Hanging: g.stats.Hanging}
+	*stats = Stats{Ops: maps.Clone(g.stats.Ops), Hanging: g.stats.Hanging, Callers: g.callers.list()}
+	return nil
+}
+
+func (g *gate) Resume(control.None, *control.None) error {
+	g.resume()
 	return nil
 }

@@ -1,6 +1,7 @@
 package filesystem
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"os"
@@ -20,7 +21,25 @@ type Config struct {
 	Socket   string // the control socket
 	ReadOnly bool
 	IDMap    bool // allow ID-mapped binds (Linux 6.12), which implies default_permissions
+	// Permissions has the kernel check owners and modes.
+	Permissions bool
+	// Owner, if not 0, is the user and group that the mount belongs to. All others are refused, root included.
+	Owner int
+	// Faults are those that the daemon starts with.
+	Faults Faults
+	// Hold is where the daemon says that it is ready, and waits for Resume or, if that is not 0, for HoldFor.
+	Hold    Step
+	HoldFor time.Duration
 }
+
+// Step is a point in a daemon's start.
+type Step string
+
+// The steps at which a daemon can be held.
+const (
+	BeforeMount Step = "before-mount"
+	BeforeServe Step = "before-serve" // mounted, and nothing reads the connection
+)
 
 // Bind defines the flags of "testbed fuse".
 func (c *Config) Bind(flags *flag.FlagSet) {
@@ -29,12 +48,19 @@ func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.StringVar(&c.Socket, "socket", "", "control socket")
 	flags.BoolVar(&c.ReadOnly, "read-only", false, "mount read-only")
 	flags.BoolVar(&c.IDMap, "idmap", false, "allow ID-mapped binds")
+	flags.BoolVar(&c.Permissions, "permissions", false, "have the kernel check owners and modes")
+	flags.IntVar(&c.Owner, "owner", 0, "the only user who may use the mount")
+	flags.Func("faults", "filesystem.Faults in JSON", func(text string) error { return json.Unmarshal([]byte(text), &c.Faults) })
+	flags.StringVar((*string)(&c.Hold), "hold", "", "before-mount or before-serve")
+	flags.DurationVar(&c.HoldFor, "hold-for", 0, "how long to be held (default until resumed)")
 }
 
 func (c Config) args() []string {
+	faults, _ := json.Marshal(c.Faults) // Plain values cannot fail.
 	return []string{
 		"fuse", "-backing", c.Backing, "-path", c.Path, "-socket", c.Socket,
-		fmt.Sprint("-read-only=", c.ReadOnly), fmt.Sprint("-idmap=", c.IDMap),
+		fmt.Sprint("-read-only=", c.ReadOnly), fmt.Sprint("-idmap=", c.IDMap), fmt.Sprint("-permissions=", c.Permissions),
+		fmt.Sprint("-owner=", c.Owner), "-faults", string(faults), "-hold", string(c.Hold), "-hold-for", c.HoldFor.String(),
 	}
 }
 
@@ -53,23 +79,38 @@ func Serve(c Config) error {
 		// With passthrough, open files would bypass the daemon and outlive it.
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 	}}
-	gate := newGate()
+	gate := newGate(c.Faults)
 	if err := control.Serve(c.Socket, gate); err != nil {
 		return err
 	}
 	defer func() { _ = os.Remove(c.Socket) }()
 
+	c.pause(BeforeMount, gate)
 	device, err := mount(c)
 	if err != nil {
 		return err
 	}
+	c.pause(BeforeServe, gate)
 	server, err := fuse.NewServer(gated{fs.NewNodeFS(root, options), gate}, fmt.Sprint("/dev/fd/", device), &options.MountOptions)
 	if err != nil {
 		return fmt.Errorf("serving %s: %w", c.Path, err)
 	}
-	control.Ready()
+	if c.Hold == "" {
+		control.Ready()
+	}
 	server.Serve()
 	return nil
+}
+
+func (c Config) pause(step Step, g *gate) {
+	if c.Hold != step {
+		return
+	}
+	if c.HoldFor > 0 {
+		time.AfterFunc(c.HoldFor, g.resume)
+	}
+	control.Ready()
+	<-g.resumed
 }
 
 // mount returns the new mount's connection. The library's own way looks at
@@ -84,7 +125,10 @@ func mount(c Config) (int, error) {
 		flags |= unix.MS_RDONLY
 	}
 	options := fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%d,allow_other", device, os.Geteuid(), os.Getegid())
-	if c.IDMap {
+	if c.Owner != 0 {
+		options = fmt.Sprintf("fd=%d,rootmode=40000,user_id=%d,group_id=%[2]d", device, c.Owner)
+	}
+	if c.IDMap || c.Permissions {
 		options += ",default_permissions"
 	}
 	// One source for all, as with s3fs, so that nothing can tell volumes apart by it.

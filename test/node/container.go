@@ -31,6 +31,7 @@ type ContainerSpec struct {
 	Name   string // unique if empty; reuse a name to restart a container
 	Mounts []Mount
 	Hold   container.Step // where to stop until Resume
+	User   container.User
 }
 
 // Container is a running application with a mount namespace of its own.
@@ -39,6 +40,8 @@ type Container struct {
 	*app.Client // nil while the container is held
 	Spec        ContainerSpec
 
+	pod    *Pod
+	cgroup cgroup
 	stdin  io.WriteCloser
 	stdout io.Reader
 	stderr bytes.Buffer
@@ -63,12 +66,49 @@ func (p *Pod) TryStart(spec ContainerSpec) (*Container, error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	spec.Name = cmp.Or(spec.Name, p.node.unique("app-"))
-	c := &Container{Spec: spec}
-	if err := p.launch(c); err != nil {
+	c := &Container{Spec: spec, pod: p, cgroup: p.newCgroup()}
+	binds, err := p.binds(spec)
+	if err == nil {
+		err = c.launch(container.Spec{Root: filepath.Join(p.node.Dir, "rootfs"), Binds: binds, Hold: spec.Hold, User: spec.User})
+	}
+	if err != nil {
 		return nil, fmt.Errorf("starting container %s: %w", spec.Name, err)
 	}
 	p.containers = append(p.containers, c)
 	return c, nil
+}
+
+// Exec starts one more application in the container.
+func (c *Container) Exec() *Container {
+	c.t.Helper()
+	return c.join(container.Spec{})
+}
+
+// ExecUnsharing starts a process in the container and holds it. At Resume it
+// makes a mount namespace of its own, and becomes an application.
+func (c *Container) ExecUnsharing() *Container {
+	c.t.Helper()
+	return c.join(container.Spec{Unshare: true, Hold: container.BeforeUnshare})
+}
+
+func (c *Container) join(spec container.Spec) *Container {
+	c.t.Helper()
+	c.pod.mu.Lock()
+	defer c.pod.mu.Unlock()
+	other := &Container{Spec: c.Spec, pod: c.pod, cgroup: c.cgroup}
+	other.Spec.Hold, spec.Join, spec.User = spec.Hold, c.PID(), c.Spec.User
+	must(c.t, other.launch(spec))
+	c.pod.containers = append(c.pod.containers, other)
+	return other
+}
+
+// Fork has the application start a child that inherits a held file, and returns the child's PID.
+func (c *Container) Fork(path string) int {
+	c.t.Helper()
+	pid, err := c.Client.Fork(path)
+	must(c.t, err)
+	must(c.t, c.cgroup.enter(c.pod.node, pid)) // only a real cgroup is inherited
+	return pid
 }
 
 // Resume lets a held container go on, and returns once its application runs.
@@ -78,17 +118,16 @@ func (c *Container) Resume() {
 	must(c.t, c.advance())
 }
 
-func (p *Pod) launch(c *Container) error {
-	binds, err := p.binds(c.Spec)
+func (c *Container) launch(spec container.Spec) error {
+	text, err := json.Marshal(spec)
 	if err != nil {
 		return err
 	}
-	spec, err := json.Marshal(container.Spec{Root: filepath.Join(p.node.Dir, "rootfs"), Binds: binds, Hold: c.Spec.Hold})
-	if err != nil {
-		return err
+	n := c.pod.node
+	cmd := exec.Command(n.testbed, "container", "-spec", string(text))
+	if spec.Join == 0 {
+		cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS}
 	}
-	cmd := exec.Command(p.node.testbed, "container", "-spec", string(spec))
-	cmd.SysProcAttr = &syscall.SysProcAttr{Cloneflags: syscall.CLONE_NEWNS}
 	cmd.Stderr = &c.stderr
 	if c.stdin, err = cmd.StdinPipe(); err != nil {
 		return err
@@ -99,9 +138,8 @@ func (p *Pod) launch(c *Container) error {
 	if err := cmd.Start(); err != nil {
 		return err
 	}
-	cgroup := p.newCgroup()
-	c.process = p.node.adopt(cmd, cgroup.remove)
-	if err := cgroup.enter(p.node, c.PID()); err != nil {
+	c.process = n.adopt(cmd, c.cgroup.remove)
+	if err := c.cgroup.enter(n, c.PID()); err != nil {
 		return cmp.Or(c.kill(), err)
 	}
 	return c.advance()

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -106,15 +107,27 @@ func (v *Volume) SetFaults(faults filesystem.Faults) {
 	v.eachDaemon(func(d filesystem.Daemon) error { return d.Set(faults) })
 }
 
+// SetBackend replaces the faults of the volume's FUSE daemons, be they live or yet to start.
+func (v *Volume) SetBackend(faults filesystem.Faults) {
+	v.t.Helper()
+	must(v.t, v.driver.Control().SetBackend(driver.Backend{VolumeID: v.Handle, Faults: faults}))
+	for _, daemon := range v.Daemons() {
+		_ = daemon.Set(faults) // It may have ended meanwhile.
+	}
+}
+
 // Stats sums the counters of the volume's live FUSE daemons.
 func (v *Volume) Stats() filesystem.Stats {
 	v.t.Helper()
-	sum := filesystem.Stats{Ops: map[filesystem.Op]int{}}
+	sum := filesystem.Stats{Ops: map[filesystem.Op]int{}, Callers: map[int][]filesystem.Op{}}
 	v.eachDaemon(func(d filesystem.Daemon) error {
 		stats, err := d.Stats()
 		sum.Hanging += stats.Hanging
 		for op, count := range stats.Ops {
 			sum.Ops[op] += count
+		}
+		for pid, ops := range stats.Callers {
+			sum.Callers[pid] = append(sum.Callers[pid], ops...)
 		}
 		return err
 	})

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime"
 	"syscall"
 
 	"github.com/csi-medic/csi-medic/test/app"
@@ -19,6 +20,13 @@ import (
 // A subcommand defines its flags and returns what to run once they are parsed.
 var subcommands = map[string]func(*flag.FlagSet) func() error{
 	"driver": driverCommand, "ctl": ctlCommand, "fuse": fuseCommand, "app": appCommand, "container": containerCommand,
+}
+
+// /proc shows the main thread's namespaces as the process's, so that thread is the one that joins a container.
+func init() {
+	if len(os.Args) > 1 && os.Args[1] == "container" {
+		runtime.LockOSThread()
+	}
 }
 
 func main() {
