@@ -7,6 +7,8 @@ import (
 	"sync"
 	"time"
 
+	"google.golang.org/grpc"
+
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -27,8 +29,16 @@ type Options struct {
 	PollInterval time.Duration
 	// PollOnly turns off the watches.
 	PollOnly bool
-	// HealthInterval is the time between health checks of providers. Zero turns them off.
+	// HealthInterval is the time between the health checks of providers that Run
+	// makes. With zero it makes none, and CheckHealth can start them later.
 	HealthInterval time.Duration
+	// DialOptions apply to each connection: a message limit, interceptors, or a
+	// service config with a retry policy. The cache overrides a dialer, transport
+	// credentials and an idle timeout, and a service config's waitForReady.
+	DialOptions []grpc.DialOption
+	// WaitForReady makes Get succeed for a name that has a socket or has answered
+	// before, even if it is down now. Calls then wait until it answers, as in gRPC.
+	WaitForReady bool
 	// Events receives WatchDegraded and WatchRestored. For providers it also
 	// receives the provider events and ClientEvicted.
 	Events event.Sink
@@ -59,7 +69,7 @@ type Cache struct {
 	locator locator
 	// events receives the provider events. It is nil for drivers.
 	events event.Sink
-	// health is nil where there is no health check.
+	// health is nil for drivers.
 	health *providerHealth
 
 	life    context.Context
@@ -75,7 +85,7 @@ type Cache struct {
 }
 
 func newCache(opts Options) *Cache {
-	opts.Dirs = slices.Clone(opts.Dirs)
+	opts.Dirs, opts.DialOptions = slices.Clone(opts.Dirs), slices.Clone(opts.DialOptions)
 	if opts.PollInterval <= 0 {
 		opts.PollInterval = watcher.DefaultPollInterval
 	}
@@ -91,7 +101,8 @@ func newCache(opts Options) *Cache {
 }
 
 // Get returns a client for name. If no working connection is cached it looks
-// for a socket once, and fails with ErrNoAnswer if none answers.
+// for a socket once, and fails with ErrNoAnswer if none answers; but see
+// Options.WaitForReady.
 func (c *Cache) Get(ctx context.Context, name string) (*Conn, error) {
 	return c.client(ctx, name, false)
 }
@@ -108,11 +119,20 @@ func (c *Cache) client(ctx context.Context, name string, wait bool) (*Conn, erro
 		return nil, err
 	}
 	conn, err := c.borrow(ctx, name, wait)
-	if err != nil {
+	if err == nil {
+		conn.calls.Done()
+	} else if wait || !c.opts.WaitForReady || !errors.Is(err, ErrNoAnswer) || !c.knows(name) {
 		return nil, err
 	}
-	conn.calls.Done()
-	return &Conn{cache: c, name: name, wait: wait}, nil
+	return &Conn{cache: c, name: name, wait: wait || c.opts.WaitForReady}, nil
+}
+
+// knows reports whether name has answered or has a socket.
+func (c *Cache) knows(name string) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	e := c.entries[name]
+	return e != nil && e.path != ""
 }
 
 // Dirs returns the directories in which sockets are looked for, in order.

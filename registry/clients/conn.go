@@ -16,9 +16,9 @@ import (
 // It holds no connection of its own, so it may be kept and needs no closing.
 //
 // While the name does not answer, the calls of a Conn from Get fail with
-// codes.Unavailable, and those of one from Await wait. grpc.WaitForReady
-// overrides that for one call. A call that may have been delivered is never
-// sent again.
+// codes.Unavailable. They wait if it came from Await, or with Options.WaitForReady.
+// grpc.WaitForReady overrides that for one call. A call that may have been
+// delivered is never sent again, unless Options.DialOptions has a retry policy.
 type Conn struct {
 	cache *Cache
 	name  string
@@ -29,7 +29,7 @@ var _ grpc.ClientConnInterface = (*Conn)(nil)
 
 // Invoke implements grpc.ClientConnInterface.
 func (c *Conn) Invoke(ctx context.Context, method string, args, reply any, opts ...grpc.CallOption) error {
-	for {
+	for repeated := false; ; {
 		conn, err := c.borrow(ctx, opts)
 		if err != nil {
 			return err
@@ -37,7 +37,14 @@ func (c *Conn) Invoke(ctx context.Context, method string, args, reply any, opts 
 		var reached peer.Peer // gRPC fills it in only for a call that got a stream
 		err = conn.grpc.Invoke(ctx, method, args, reply, failFast(opts, grpc.Peer(&reached))...)
 		conn.calls.Done()
-		if reached.Addr != nil || !conn.explains(err) {
+		switch {
+		case !conn.explains(err):
+			return err
+		case reached.Addr == nil:
+		case !repeated && triedToReconnect(err):
+			// A retry policy has spent its attempts on the dead connection, so the next one gets one more.
+			repeated = true
+		default:
 			return err
 		}
 	}

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -19,8 +21,8 @@ import (
 )
 
 const (
-	// handshakeTimeout bounds the wait for a server's first words. The kernel
-	// accepts connections even for a stopped process, so only they are an answer.
+	// handshakeTimeout bounds the wait for a server's first frame. The kernel
+	// accepts connections even for a stopped process, so only that is an answer.
 	handshakeTimeout = 2 * time.Second
 	// maxReplySize replaces gRPC's 4 MiB, which a provider's files can pass.
 	maxReplySize = 64 << 20
@@ -29,7 +31,8 @@ const (
 )
 
 var (
-	errNoHandshake = errors.New("the server accepts connections but says nothing")
+	errNoHandshake = errors.New("the server accepts connections but sends nothing")
+	errNoReconnect = errors.New("the server hung up, and the connection is not made again")
 	errHungUp      = errors.New("the server hung up")
 )
 
@@ -51,20 +54,20 @@ type connection struct {
 }
 
 // dial returns a connection whose server has completed the HTTP/2 handshake.
-func dial(ctx context.Context, path string) (*connection, error) {
+func dial(ctx context.Context, path string, opts ...grpc.DialOption) (*connection, error) {
 	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
 	if err != nil {
 		return nil, err
 	}
 	conn := &connection{unix: raw, opened: time.Now()}
-	if err := conn.handshake(ctx); err != nil {
+	if err := conn.handshake(ctx, opts); err != nil {
 		conn.close()
 		return nil, fmt.Errorf("greeting %s: %w", path, err)
 	}
 	return conn, nil
 }
 
-func (c *connection) handshake(ctx context.Context) (err error) {
+func (c *connection) handshake(ctx context.Context, opts []grpc.DialOption) (err error) {
 	if c.fd, err = c.unix.SyscallConn(); err != nil {
 		return err
 	}
@@ -73,18 +76,22 @@ func (c *connection) handshake(ctx context.Context) (err error) {
 	defer time.AfterFunc(handshakeTimeout, func() { fail(errNoHandshake) }).Stop()
 
 	var used atomic.Bool
-	c.grpc, err = grpc.NewClient("passthrough:///localhost",
+	defaults := []grpc.DialOption{
+		grpc.WithStaticStreamWindowSize(windowSize),
+		grpc.WithStaticConnWindowSize(windowSize),
+		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplySize)),
+	}
+	required := []grpc.DialOption{
 		grpc.WithContextDialer(func(context.Context, string) (net.Conn, error) {
 			if used.Swap(true) {
-				return nil, errHungUp
+				return nil, errNoReconnect
 			}
 			return closeReporter{c.unix, func() { fail(errHungUp) }}, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),
-		grpc.WithStaticStreamWindowSize(windowSize),
-		grpc.WithStaticConnWindowSize(windowSize),
-		grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(maxReplySize)))
+	}
+	c.grpc, err = grpc.NewClient("passthrough:///localhost", slices.Concat(defaults, opts, required)...)
 	if err != nil {
 		return err
 	}
@@ -114,6 +121,9 @@ func (c *connection) broken() bool {
 func (c *connection) explains(err error) bool {
 	return status.Code(err) == codes.Unavailable && c.broken()
 }
+
+// triedToReconnect reports whether gRPC's last attempt at a call failed in our dialer. A status keeps only an error's text.
+func triedToReconnect(err error) bool { return strings.Contains(err.Error(), errNoReconnect.Error()) }
 
 // cut fails the calls in flight with codes.Unavailable; close would give them codes.Canceled.
 func (c *connection) cut() { _ = c.unix.Close() }

@@ -9,6 +9,8 @@ import (
 	"strings"
 	"time"
 
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/status"
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
 	"github.com/csi-medic/csi-medic/registry/clients"
@@ -67,4 +69,38 @@ func ExampleNewDriver() {
 	_, err = driver.Get(context.Background(), "")
 	fmt.Println(strings.ReplaceAll(err.Error(), dir, ""))
 	// Output: no socket answers: looked at /csi.sock
+}
+
+// The cache in place of the Secrets Store driver's PluginClientBuilder: with its
+// message limit, calls that wait for a provider, and a health check that a flag turns on.
+func ExampleCache_CheckHealth() {
+	dir, err := os.MkdirTemp("", "example")
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer func() { _ = os.RemoveAll(dir) }()
+	vault, err := provider.Start(filepath.Join(dir, "vault.sock"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	defer vault.Kill()
+
+	ctx := context.Background()
+	providers := clients.NewProviders(clients.Options{
+		Dirs:         []string{dir},
+		DialOptions:  []grpc.DialOption{grpc.WithDefaultCallOptions(grpc.MaxCallRecvMsgSize(4 << 20))},
+		WaitForReady: true,
+	})
+	defer providers.Close()
+	go func() { _ = providers.Run(ctx) }()
+	go func() { _ = providers.CheckHealth(ctx, 2*time.Minute) }()
+
+	conn, err := providers.Get(ctx, "vault")
+	if err != nil {
+		log.Fatal(err)
+	}
+	vault.SetReplySize(5 << 20)
+	_, err = v1alpha1.NewCSIDriverProviderClient(conn).Mount(ctx, &v1alpha1.MountRequest{})
+	fmt.Println(status.Code(err))
+	// Output: ResourceExhausted
 }

@@ -2,6 +2,8 @@ package clients
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"time"
 
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
@@ -17,11 +19,31 @@ type providerHealth struct {
 	timeout time.Duration
 }
 
-func (h *providerHealth) run() {
-	tick := time.NewTicker(h.cache.opts.HealthInterval)
+// CheckHealth calls Version on each cached provider every interval, until ctx
+// ends or the cache is closed. It is for a driver that decides on health checks
+// after it has made the cache, and works with or without Run.
+//
+// A provider that fails loses its connection and its calls in flight, and any
+// other socket of its name is preferred. CheckHealth fails at once for a cache
+// of drivers, or for an interval that is not positive.
+func (c *Cache) CheckHealth(ctx context.Context, interval time.Duration) error {
+	switch {
+	case c.health == nil:
+		return errors.New("only providers have a health check")
+	case interval <= 0:
+		return fmt.Errorf("the interval between health checks is %v; it must be positive", interval)
+	}
+	c.health.run(ctx, interval)
+	return nil
+}
+
+func (h *providerHealth) run(ctx context.Context, interval time.Duration) {
+	tick := time.NewTicker(interval)
 	defer tick.Stop()
 	for {
 		select {
+		case <-ctx.Done():
+			return
 		case <-h.cache.life.Done():
 			return
 		case <-tick.C:

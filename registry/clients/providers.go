@@ -18,9 +18,7 @@ func NewProviders(opts Options) *Cache {
 	c := newCache(opts)
 	c.locator = providerDirs(c.opts.Dirs)
 	c.events = opts.Events
-	if opts.HealthInterval > 0 {
-		c.health = &providerHealth{cache: c, timeout: providerHealthTimeout}
-	}
+	c.health = &providerHealth{cache: c, timeout: providerHealthTimeout}
 	return c
 }
 

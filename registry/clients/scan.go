@@ -64,7 +64,7 @@ func (e *entry) noAnswer(detail string) error {
 // dialFirst connects to the first of sockets that answers, and says why those before it did not.
 func (c *Cache) dialFirst(e *entry, sockets []socketFile, paths []string) (_ *connection, failures []string) {
 	for _, socket := range sockets {
-		conn, err := dial(c.life, socket.path)
+		conn, err := dial(c.life, socket.path, c.opts.DialOptions...)
 		if errors.Is(err, errNoHandshake) {
 			c.mu.Lock()
 			e.suspect = socket

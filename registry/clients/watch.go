@@ -37,8 +37,8 @@ func (c *Cache) start() error {
 	}
 	c.running = true
 	c.spawn(c.watch)
-	if c.health != nil {
-		c.spawn(c.health.run)
+	if c.health != nil && c.opts.HealthInterval > 0 {
+		c.spawn(func() { c.health.run(c.life, c.opts.HealthInterval) })
 	}
 	return nil
 }
