@@ -8,7 +8,6 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/cli/doctor"
 	"github.com/csi-medic/csi-medic/internal/cli/terminal"
-	"github.com/csi-medic/csi-medic/internal/kube"
 )
 
 func doctorCommand() *cobra.Command {
@@ -17,14 +16,14 @@ func doctorCommand() *cobra.Command {
 	var output terminal.Output
 	cmd := &cobra.Command{
 		Use:   "doctor",
-		Short: "Say what this node allows the monitor to do, and how to mend each lack",
+		Short: "Say what this node allows the monitor to do, and how to fix what is missing",
 		Long:  `Say what this node allows a monitor with these flags to do. Every flag of "run" is accepted; those that matter are listed.`,
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			opts := doctor.Options{KubeletDir: run.kubeletDir, StateDir: run.stateDir, Config: run.config, Features: run.features()}
-			opts.Heals, opts.Features.SecretNamespaces = len(run.heal) > 0, secretNamespaces
-			if run.csiAddress == "" || run.kubeconfig != "" {
-				opts.Connect = func() (*kube.Client, error) { return run.connect(run.nodeName) }
+			opts := doctor.Options{KubeletDir: run.KubeletDir, StateDir: run.StateDir, Config: run.Config, Features: run.Features()}
+			opts.Repairs, opts.Features.SecretNamespaces = len(run.Heal) > 0, secretNamespaces
+			if run.UsesCluster() {
+				opts.Connect = run.Connect
 			}
 			fit, err := terminalOf(cmd).Doctor(doctor.Examine(cmd.Context(), opts), output)
 			if err == nil && !fit {

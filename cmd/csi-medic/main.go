@@ -1,4 +1,4 @@
-// Command csi-medic watches a Kubernetes node's CSI volumes and provider sockets, and mends them.
+// Command csi-medic watches a Kubernetes node's CSI volumes and provider sockets, and repairs them.
 package main
 
 import (
@@ -28,7 +28,7 @@ func main() {
 
 	root := &cobra.Command{
 		Use:           "csi-medic",
-		Short:         "Watch a node's CSI volumes and provider sockets, and mend them",
+		Short:         "Watch a node's CSI volumes and provider sockets, and repair them",
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 
@@ -36,8 +37,8 @@ func runCommand() *cobra.Command {
 		RunE: func(cmd *cobra.Command, _ []string) error {
 			economize()
 			hostname, _ := os.Hostname()
-			flags.nodeName = cmp.Or(flags.nodeName, os.Getenv("NODE_NAME"), hostname)
-			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.nodeName)
+			flags.NodeName = cmp.Or(flags.NodeName, os.Getenv("NODE_NAME"), hostname)
+			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.NodeName)
 			defer klog.Flush()
 
 			ctx, stop := context.WithCancel(cmd.Context())
@@ -49,7 +50,7 @@ func runCommand() *cobra.Command {
 					stop()
 				}()
 			}
-			err := (&daemon{flags: &flags, log: log}).run(ctx)
+			err := monitor.Run(ctx, flags.Options, log)
 			if err != nil && flags.format == report.JSON {
 				klog.ErrorS(err, "Monitor cannot run")
 				return exitStatus(1)

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -145,7 +145,7 @@ func FuzzParse(f *testing.F) {
 		require.NoError(t, json.Unmarshal(asJSON, &again))
 		require.Equal(t, policy, again)
 		for _, rule := range policy.Failover {
-			require.True(t, rule.Matches(registry.VolumeID{Driver: rule.Driver, Handle: rule.Volumes}), "a glob matches itself")
+			require.True(t, rule.Matches(volume.ID{Driver: rule.Driver, Handle: rule.Volumes}), "a glob matches itself")
 		}
 	})
 }

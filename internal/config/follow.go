@@ -47,6 +47,9 @@ func Open(path string) (*File, error) {
 // Policy returns the policy in force.
 func (f *File) Policy() repair.Policy { return *f.policy.Load() }
 
+// ProbeFile is a registry.VolumeOptions.ProbeFile, by the policy in force.
+func (f *File) ProbeFile(driver string) string { return f.Policy().Drivers[driver].ProbeFile }
+
 // Follow reloads the file until ctx ends, and calls changed after each reload.
 // It watches the directory, since a ConfigMap changes by a link beside the file.
 func (f *File) Follow(ctx context.Context, watch watcher.Options, changed func()) {

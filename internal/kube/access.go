@@ -15,21 +15,21 @@ type Features struct {
 
 // Permissions returns all that the features need, and no more.
 func (f Features) Permissions() []Permission {
-	needed := []Permission{listPods(), watchPods(), getNode(), getVolume()}
+	needed := []Permission{ListPods(), WatchPods(), GetNode(), GetVolume()}
 	if f.Events {
-		needed = append(needed, createEvent(""))
+		needed = append(needed, CreateEvent(""))
 	}
 	if f.Condition {
-		needed = append(needed, patchPodStatus(""))
+		needed = append(needed, PatchPodStatus(""))
 	}
 	if f.Repair {
-		needed = append(needed, getDriver(), getAttachment())
+		needed = append(needed, GetDriver(), GetAttachment())
 		for _, namespace := range f.SecretNamespaces {
-			needed = append(needed, getSecret(namespace))
+			needed = append(needed, GetSecret(namespace))
 		}
 	}
 	if f.Eviction {
-		needed = append(needed, evictPod(""))
+		needed = append(needed, EvictPod(""))
 	}
 	return needed
 }
@@ -45,8 +45,8 @@ func (c *Client) Missing(ctx context.Context, features Features) ([]Permission, 
 			Verb: string(p.Verb), Group: p.Group, Resource: p.Resource, Subresource: p.Subresource, Namespace: p.Namespace,
 		}
 		review.SetGroupVersionKind(authorizationv1.SchemeGroupVersion.WithKind("SelfSubjectAccessReview"))
-		if err := c.request(ask, "").Timeout(callTimeout).Body(review).Do(ctx).Into(review); err != nil {
-			return nil, ask.explain("", err)
+		if err := c.Request(ask, "").Timeout(CallTimeout).Body(review).Do(ctx).Into(review); err != nil {
+			return nil, ask.Explain("", err)
 		}
 		if !review.Status.Allowed {
 			missing = append(missing, p)

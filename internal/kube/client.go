@@ -12,15 +12,17 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/util/flowcontrol"
 )
 
-// callTimeout bounds each call but the watch.
-const callTimeout = 10 * time.Second
+// CallTimeout bounds each call but the watch.
+const CallTimeout = 10 * time.Second
 
 // ErrNoCluster is what Connect returns with no kubeconfig, outside a pod or in
 // one with no token. The monitor tells it apart to run without the API server.
@@ -79,9 +81,12 @@ func loadConfig(kubeconfig string) (*rest.Config, error) {
 	return config, nil
 }
 
-// request is the only way to a call, so none is made that the list of permissions lacks.
+// Node returns the name of the node.
+func (c *Client) Node() string { return c.node }
+
+// Request is the only way to a call, so none is made that the list of permissions lacks.
 // Callers retry at their own pace.
-func (c *Client) request(p Permission, name string) *rest.Request {
+func (c *Client) Request(p Permission, name string) *rest.Request {
 	method, limit := http.MethodGet, c.reads
 	switch p.Verb {
 	case Create:
@@ -102,11 +107,24 @@ func (c *Client) request(p Permission, name string) *rest.Request {
 	return r
 }
 
-func (c *Client) get(ctx context.Context, p Permission, name string, into runtime.Object) error {
-	return p.explain(name, c.request(p, name).Timeout(callTimeout).Do(ctx).Into(into))
+// Get reads one object.
+func (c *Client) Get(ctx context.Context, p Permission, name string, into runtime.Object) error {
+	return p.Explain(name, c.Request(p, name).Timeout(CallTimeout).Do(ctx).Into(into))
 }
 
-// create takes a name only for a subresource.
-func (c *Client) create(ctx context.Context, p Permission, name string, body runtime.Object) error {
-	return p.explain(name, c.request(p, name).Timeout(callTimeout).Body(body).Do(ctx).Error())
+// Create posts an object. It takes a name only for a subresource.
+func (c *Client) Create(ctx context.Context, p Permission, name string, body runtime.Object) error {
+	return p.Explain(name, c.Request(p, name).Timeout(CallTimeout).Body(body).Do(ctx).Error())
+}
+
+// Patch applies a strategic merge patch.
+func (c *Client) Patch(ctx context.Context, p Permission, name string, patch []byte) error {
+	request := c.Request(p, name).SetHeader("Content-Type", string(types.StrategicMergePatchType))
+	return p.Explain(name, request.Timeout(CallTimeout).Body(patch).Do(ctx).Error())
+}
+
+// Refused reports whether the API server heard a call and will say the same again.
+func Refused(err error) bool {
+	status, answered := errors.AsType[*apierrors.StatusError](err)
+	return answered && status.ErrStatus.Code < 500 && !apierrors.IsTooManyRequests(err) && !apierrors.IsUnauthorized(err)
 }

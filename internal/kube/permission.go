@@ -60,35 +60,47 @@ type Permission struct {
 	Feature   Feature
 }
 
-func listPods() Permission  { return Permission{Verb: List, Resource: "pods", Feature: FeatureNames} }
-func watchPods() Permission { return Permission{Verb: Watch, Resource: "pods", Feature: FeatureNames} }
-func getNode() Permission   { return Permission{Verb: Get, Resource: "nodes", Feature: FeatureNames} }
+// ListPods fills the pod cache.
+func ListPods() Permission { return Permission{Verb: List, Resource: "pods", Feature: FeatureNames} }
 
-func getVolume() Permission {
+// WatchPods keeps the pod cache current.
+func WatchPods() Permission { return Permission{Verb: Watch, Resource: "pods", Feature: FeatureNames} }
+
+// GetNode finds the node's zone.
+func GetNode() Permission { return Permission{Verb: Get, Resource: "nodes", Feature: FeatureNames} }
+
+// GetVolume reads a PersistentVolume, for its claim or for a repair.
+func GetVolume() Permission {
 	return Permission{Verb: Get, Resource: "persistentvolumes", Feature: FeatureNames}
 }
 
-func getDriver() Permission {
+// GetDriver reads a CSIDriver for a repair.
+func GetDriver() Permission {
 	return Permission{Verb: Get, Group: "storage.k8s.io", Resource: "csidrivers", Feature: FeatureRepair}
 }
 
-func getAttachment() Permission {
+// GetAttachment reads a VolumeAttachment for a repair.
+func GetAttachment() Permission {
 	return Permission{Verb: Get, Group: "storage.k8s.io", Resource: "volumeattachments", Feature: FeatureRepair}
 }
 
-func getSecret(namespace string) Permission {
+// GetSecret reads a Secret for a repair.
+func GetSecret(namespace string) Permission {
 	return Permission{Verb: Get, Resource: "secrets", Namespace: namespace, Feature: FeatureSecrets}
 }
 
-func createEvent(namespace string) Permission {
+// CreateEvent posts a Kubernetes Event.
+func CreateEvent(namespace string) Permission {
 	return Permission{Verb: Create, Resource: "events", Namespace: namespace, Feature: FeatureEvents}
 }
 
-func patchPodStatus(namespace string) Permission {
+// PatchPodStatus sets the pod condition.
+func PatchPodStatus(namespace string) Permission {
 	return Permission{Verb: Patch, Resource: "pods", Subresource: "status", Namespace: namespace, Feature: FeatureCondition}
 }
 
-func evictPod(namespace string) Permission {
+// EvictPod evicts a pod.
+func EvictPod(namespace string) Permission {
 	return Permission{Verb: Create, Resource: "pods", Subresource: "eviction", Namespace: namespace, Feature: FeatureEviction}
 }
 
@@ -104,8 +116,8 @@ func (p Permission) resource() string {
 	return path.Join(strings.TrimSuffix(p.Resource+"."+p.Group, "."), p.Subresource)
 }
 
-// explain says which call gave err and, if it was refused, what to grant.
-func (p Permission) explain(name string, err error) error {
+// Explain says which call gave err and, if it was refused, what to grant.
+func (p Permission) Explain(name string, err error) error {
 	switch {
 	case err == nil:
 		return nil

@@ -1,3 +1,4 @@
-// Package monitor runs the parts of the daemon as one: it starts them in order, and
-// stops them in reverse. Which parts there are, and how they are wired, is left to its caller.
+// Package monitor is all the wiring of "csi-medic run". It builds each part from
+// parts that exist already, starts them in order, and stops them in reverse. Flags
+// are left to the command, and every decision to the parts.
 package monitor

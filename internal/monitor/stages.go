@@ -6,29 +6,29 @@ import (
 	"sync"
 )
 
-// Service is a part of the daemon.
-type Service struct {
-	// Run blocks until its context ends. An error stops the daemon.
-	Run func(ctx context.Context) error
-	// Started, if not nil, is closed when the service is ready for the next stage.
-	Started <-chan struct{}
+// service is a part of the monitor.
+type service struct {
+	// run blocks until its context ends. An error stops the monitor.
+	run func(ctx context.Context) error
+	// started, if not nil, is closed when the service is ready for the next stage.
+	started <-chan struct{}
 }
 
-// Loop makes a Service of a function that cannot fail.
-func Loop(run func(context.Context), started <-chan struct{}) Service {
-	return Service{Run: func(ctx context.Context) error { run(ctx); return nil }, Started: started}
+// loop makes a service of a function that cannot fail.
+func loop(run func(context.Context), started <-chan struct{}) service {
+	return service{run: func(ctx context.Context) error { run(ctx); return nil }, started: started}
 }
 
-// RunStages starts the stages in order, calls started, and when ctx ends stops
+// runStages starts the stages in order, calls started, and when ctx ends stops
 // them in reverse. So a repair that is being finished still has its probe and
 // its driver's connection.
-func RunStages(ctx context.Context, started func(), stages ...[]Service) error {
+func runStages(ctx context.Context, started func(), stages ...[]service) error {
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	var mu sync.Mutex
 	var failures []error
-	var run func(stages [][]Service)
-	run = func(stages [][]Service) {
+	var run func(stages [][]service)
+	run = func(stages [][]service) {
 		if len(stages) == 0 {
 			started()
 			<-ctx.Done()
@@ -40,7 +40,7 @@ func RunStages(ctx context.Context, started func(), stages ...[]Service) error {
 		defer stop()
 		for _, s := range stages[0] {
 			running.Go(func() {
-				if err := s.Run(stageCtx); err != nil {
+				if err := s.run(stageCtx); err != nil {
 					mu.Lock()
 					defer mu.Unlock()
 					failures = append(failures, err)
@@ -49,11 +49,11 @@ func RunStages(ctx context.Context, started func(), stages ...[]Service) error {
 			})
 		}
 		for _, s := range stages[0] {
-			if s.Started == nil {
+			if s.started == nil {
 				continue
 			}
 			select {
-			case <-s.Started:
+			case <-s.started:
 			case <-ctx.Done():
 				return
 			}

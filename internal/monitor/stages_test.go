@@ -20,9 +20,9 @@ func drain[T any](sent chan T) (all []T) {
 }
 
 // slow takes a second to start and another to stop.
-func slow(name string, steps chan<- string) Service {
+func slow(name string, steps chan<- string) service {
 	started := make(chan struct{})
-	return Loop(func(ctx context.Context) {
+	return loop(func(ctx context.Context) {
 		steps <- name + " starts"
 		time.Sleep(time.Second)
 		steps <- name + " is ready"
@@ -38,7 +38,7 @@ func TestStagesStartInOrderAndStopInReverse(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, stop := context.WithCancel(t.Context())
 		steps := make(chan string, 10)
-		require.NoError(t, RunStages(ctx, func() { steps <- "started"; stop() }, []Service{slow("a", steps)}, []Service{slow("b", steps)}))
+		require.NoError(t, runStages(ctx, func() { steps <- "started"; stop() }, []service{slow("a", steps)}, []service{slow("b", steps)}))
 		assert.Equal(t, []string{
 			"a starts", "a is ready", "b starts", "b is ready", "started", "b stops", "b has ended", "a stops", "a has ended",
 		}, drain(steps))
@@ -48,8 +48,8 @@ func TestStagesStartInOrderAndStopInReverse(t *testing.T) {
 func TestServiceThatFailsStopsTheRest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		steps, failure := make(chan string, 10), errors.New("failure")
-		failing := Service{Run: func(context.Context) error { return failure }, Started: make(chan struct{})}
-		err := RunStages(t.Context(), func() { steps <- "started" }, []Service{slow("a", steps)}, []Service{failing}, []Service{slow("c", steps)})
+		failing := service{run: func(context.Context) error { return failure }, started: make(chan struct{})}
+		err := runStages(t.Context(), func() { steps <- "started" }, []service{slow("a", steps)}, []service{failing}, []service{slow("c", steps)})
 		assert.ErrorIs(t, err, failure)
 		assert.Equal(t, []string{"a starts", "a is ready", "a stops", "a has ended"}, drain(steps))
 	})

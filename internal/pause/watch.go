@@ -8,9 +8,9 @@ import (
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 )
 
-// lookEvery is how soon a monitor that was not told notices the switch. A stop
-// does not wait for that, since each decision looks at the file.
-const lookEvery = 2 * time.Second
+// pollEvery is how soon a monitor that was not told notices the switch. A stop
+// does not wait for that, since each decision reads the file.
+const pollEvery = 2 * time.Second
 
 // Watch notices when the emergency stop is switched.
 type Watch struct {
@@ -22,8 +22,8 @@ type Watch struct {
 	on bool
 }
 
-// Look reads the switch now.
-func (w *Watch) Look() {
+// Poll reads the switch now.
+func (w *Watch) Poll() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if on := w.Switch.On(); on != w.on {
@@ -32,9 +32,9 @@ func (w *Watch) Look() {
 	}
 }
 
-// Run looks until ctx ends.
+// Run polls until ctx ends.
 func (w *Watch) Run(ctx context.Context) {
-	for w.Look(); pace.Sleep(ctx, lookEvery); {
-		w.Look()
+	for w.Poll(); pace.Sleep(ctx, pollEvery); {
+		w.Poll()
 	}
 }

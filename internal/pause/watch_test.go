@@ -19,14 +19,14 @@ func TestPauseIsNoticedOnceWhetherOrNotItIsAnnounced(t *testing.T) {
 		assert.Empty(t, changes)
 
 		require.NoError(t, stop.Set(true))
-		watch.Look()
+		watch.Poll()
 		assert.Len(t, changes, 1)
-		time.Sleep(2 * lookEvery)
+		time.Sleep(2 * pollEvery)
 		assert.Len(t, changes, 1)
 
 		require.NoError(t, stop.Set(false))
 		require.NoError(t, stop.Set(false))
-		time.Sleep(lookEvery)
+		time.Sleep(pollEvery)
 		synctest.Wait()
 		require.Len(t, changes, 2)
 		assert.Equal(t, []bool{true, false}, []bool{<-changes, <-changes})

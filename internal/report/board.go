@@ -9,6 +9,7 @@ import (
 
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -17,9 +18,9 @@ const maxRecent = 50
 
 // Sources are where a Board reads the present. None may touch a volume or a socket.
 type Sources struct {
-	Volumes   func() []registry.Volume
+	Volumes   func() []volume.Volume
 	Providers func() []registry.ClientStatus
-	Progress  func(registry.VolumeID) repair.Progress
+	Progress  func(volume.ID) repair.Progress
 	Paused    func() bool
 	Zone      func() string
 }
@@ -45,7 +46,6 @@ type Board struct {
 	mu          sync.Mutex
 	recent      []noted
 	degraded    map[event.WatchRestored]event.WatchDegraded // by the event that would close it
-	stalled     map[registry.VolumeID]string                // the outage that has stalled
 	configError string
 }
 
@@ -56,10 +56,7 @@ type noted struct {
 
 // NewBoard returns a Board that has seen no event.
 func NewBoard(identity Identity, sources Sources) *Board {
-	return &Board{
-		identity: identity, sources: sources,
-		degraded: map[event.WatchRestored]event.WatchDegraded{}, stalled: map[registry.VolumeID]string{},
-	}
+	return &Board{identity: identity, sources: sources, degraded: map[event.WatchRestored]event.WatchDegraded{}}
 }
 
 // Observe is an event.Sink.
@@ -77,21 +74,11 @@ func (b *Board) Observe(e event.Event) {
 		b.configError = e.Error
 	case event.ConfigReloaded:
 		b.configError = ""
-	case event.RecoveryStalled:
-		b.stalled[idOf(e.Volume)] = e.Outage
-	case event.VolumeRecovered:
-		delete(b.stalled, idOf(e.Volume))
-	case event.VolumeRemoved:
-		delete(b.stalled, idOf(e.Volume))
 	}
 	if len(b.recent) == maxRecent {
 		b.recent = slices.Delete(b.recent, 0, 1)
 	}
 	b.recent = append(b.recent, noted{time.Now(), e})
-}
-
-func idOf(v event.Volume) registry.VolumeID {
-	return registry.VolumeID{Driver: v.Driver, Handle: v.Handle}
 }
 
 // Status returns the monitor's state at this moment.
@@ -107,9 +94,6 @@ func (b *Board) Status() Status {
 
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	for i, v := range status.Volumes {
-		status.Volumes[i].Stalled = v.Outage != "" && b.stalled[v.VolumeID] == v.Outage
-	}
 	for _, n := range b.recent {
 		status.Events = append(status.Events, recentOf(n.at, n.event))
 	}

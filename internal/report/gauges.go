@@ -5,7 +5,7 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -70,7 +70,7 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, v := range status.Volumes {
 		set(g.condition, 1, v.Driver, v.Handle, string(v.Condition), string(v.Reason))
-		if v.Condition == registry.Unhealthy {
+		if v.Condition == volume.Unhealthy {
 			set(g.outage, time.Since(v.Since).Seconds(), v.Driver, v.Handle)
 		}
 		if v.Stalled {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -43,8 +43,8 @@ func (b *Board) beat() event.Heartbeat {
 			beat.ProvidersDown++
 		}
 	}
-	volumes = slices.DeleteFunc(volumes, func(v registry.Volume) bool { return v.Condition != registry.Unhealthy })
-	slices.SortStableFunc(volumes, func(a, b registry.Volume) int { return a.Since.Compare(b.Since) })
+	volumes = slices.DeleteFunc(volumes, func(v volume.Volume) bool { return v.Condition != volume.Unhealthy })
+	slices.SortStableFunc(volumes, func(a, b volume.Volume) int { return a.Since.Compare(b.Since) })
 	beat.Unhealthy = len(volumes)
 	for _, v := range volumes[:min(len(volumes), maxRestated)] {
 		pods := v.AffectedPods()

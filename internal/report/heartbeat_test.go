@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -17,11 +18,11 @@ func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		start := time.Now()
 		board := NewBoard(Identity{}, Sources{
-			Volumes: func() []registry.Volume {
-				volumes := []registry.Volume{{Condition: registry.Healthy}, {Condition: registry.Unknown}}
+			Volumes: func() []volume.Volume {
+				volumes := []volume.Volume{{Condition: volume.Healthy}, {Condition: volume.Unknown}}
 				for age := range 12 {
-					volumes = append(volumes, registry.Volume{
-						Condition: registry.Unhealthy, Outage: fmt.Sprint(age), Since: start.Add(-time.Duration(age) * time.Hour),
+					volumes = append(volumes, volume.Volume{
+						Condition: volume.Unhealthy, Outage: fmt.Sprint(age), Since: start.Add(-time.Duration(age) * time.Hour),
 					})
 				}
 				return volumes

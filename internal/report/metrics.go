@@ -7,7 +7,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -83,7 +83,7 @@ func (m *Metrics) Observe(e event.Event) {
 }
 
 // Checked is a subscriber for registry.Volumes.
-func (m *Metrics) Checked(v registry.Volume) {
+func (m *Metrics) Checked(v volume.Volume) {
 	if driver := m.driver(v.ID.Driver); v.ProbeTime > 0 {
 		m.probes.WithLabelValues(driver).Observe(v.ProbeTime.Seconds())
 	}

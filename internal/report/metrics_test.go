@@ -15,22 +15,24 @@ import (
 
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // bed is a Board and its Metrics, over volumes that have all failed over.
 type bed struct {
-	volumes []registry.Volume
-	board   *Board
-	metrics *Metrics
+	volumes  []volume.Volume
+	progress repair.Progress
+	board    *Board
+	metrics  *Metrics
 }
 
-func newBed(volumes ...registry.Volume) *bed {
-	b := &bed{volumes: volumes}
+func newBed(volumes ...volume.Volume) *bed {
+	b := &bed{volumes: volumes, progress: repair.Progress{Alternative: 2, Attempts: 3}}
 	b.board = NewBoard(Identity{Node: "n"}, Sources{
-		Volumes:   func() []registry.Volume { return b.volumes },
+		Volumes:   func() []volume.Volume { return b.volumes },
 		Providers: func() []registry.ClientStatus { return []registry.ClientStatus{{Name: "vault"}} },
-		Progress:  func(registry.VolumeID) repair.Progress { return repair.Progress{Alternative: 2, Attempts: 3} },
+		Progress:  func(volume.ID) repair.Progress { return b.progress },
 		Paused:    func() bool { return false },
 		Zone:      func() string { return "z" },
 	})
@@ -57,9 +59,9 @@ func (b *bed) values(t *testing.T, name string) (values []float64) {
 	return values
 }
 
-func broken(handle string) registry.Volume {
-	return registry.Volume{
-		ID: registry.VolumeID{Driver: "d", Handle: handle}, Condition: registry.Unhealthy, Outage: "first", ProbeTime: time.Second,
+func broken(handle string) volume.Volume {
+	return volume.Volume{
+		ID: volume.ID{Driver: "d", Handle: handle}, Condition: volume.Unhealthy, Outage: "first", ProbeTime: time.Second,
 	}
 }
 
@@ -67,7 +69,8 @@ func TestManualListsExactlyTheMetrics(t *testing.T) {
 	v := broken("v")
 	b := newBed(v)
 	b.metrics.Checked(v)
-	for _, e := range append(event.Catalogue(), event.RecoveryStalled{Volume: v.Subject(nil)}) {
+	b.progress.Stalled, b.progress.Outage = true, v.Outage
+	for _, e := range event.Catalogue() {
 		b.emit(e)
 	}
 	manual, err := os.ReadFile("../../docs/metrics.md")
@@ -110,12 +113,12 @@ func TestLabelsAreBoundedAndKeepVolumesApart(t *testing.T) {
 func TestStallBelongsToItsOutage(t *testing.T) {
 	b := newBed(broken("v"))
 	assert.Empty(t, b.values(t, "volume_stalled"))
-	b.emit(event.RecoveryStalled{Volume: b.volumes[0].Subject(nil)})
+	b.progress.Stalled, b.progress.Outage = true, "first"
 	assert.Equal(t, []float64{1}, b.values(t, "volume_stalled"))
 	b.volumes[0].Outage = "second"
 	assert.Empty(t, b.values(t, "volume_stalled"))
 
-	b.volumes[0].Condition = registry.Healthy
+	b.volumes[0].Condition = volume.Healthy
 	assert.Zero(t, b.board.Status().Volumes[0].Attempts)
 	assert.Equal(t, []float64{2}, b.values(t, "volume_failover_alternative"), "it outlasts the outage")
 }

@@ -9,6 +9,7 @@ import (
 
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -28,17 +29,17 @@ type Status struct {
 
 // VolumeStatus is a volume's condition, and how its repair stands.
 type VolumeStatus struct {
-	registry.VolumeID
+	volume.ID
 	// Name is that of the PersistentVolume, or of an inline volume in its pod.
-	Name      string             `json:"name,omitempty"`
-	Condition registry.Condition `json:"condition"`
-	Since     time.Time          `json:"since,omitzero"`
-	Reason    event.Reason       `json:"reason,omitempty"`
-	Error     string             `json:"error,omitempty"`
-	Outage    string             `json:"outage,omitempty"`
-	Server    string             `json:"server,omitempty"`
-	Pods      []string           `json:"pods"`
-	PodNames  []string           `json:"podNames,omitempty"`
+	Name      string           `json:"name,omitempty"`
+	Condition volume.Condition `json:"condition"`
+	Since     time.Time        `json:"since,omitzero"`
+	Reason    event.Reason     `json:"reason,omitempty"`
+	Error     string           `json:"error,omitempty"`
+	Outage    string           `json:"outage,omitempty"`
+	Server    string           `json:"server,omitempty"`
+	Pods      []string         `json:"pods"`
+	PodNames  []string         `json:"podNames,omitempty"`
 
 	Attempts  int         `json:"attempts"`
 	NextRetry time.Time   `json:"nextRetry,omitzero"`
@@ -51,10 +52,10 @@ type VolumeStatus struct {
 }
 
 // DescribeVolume returns what the inventory alone knows of a volume.
-func DescribeVolume(v registry.Volume) VolumeStatus {
+func DescribeVolume(v volume.Volume) VolumeStatus {
 	subject := v.Subject(v.Pods())
 	status := VolumeStatus{
-		VolumeID: v.ID, Condition: cmp.Or(v.Condition, registry.Unknown), Since: v.Since, Reason: v.Reason, Error: v.Error,
+		ID: v.ID, Condition: cmp.Or(v.Condition, volume.Unknown), Since: v.Since, Reason: v.Reason, Error: v.Error,
 		Outage: v.Outage, Server: subject.Server, Pods: subject.Pods, PodNames: subject.PodNames,
 	}
 	for _, m := range v.Mounts {
@@ -65,8 +66,9 @@ func DescribeVolume(v registry.Volume) VolumeStatus {
 
 func (v VolumeStatus) with(p repair.Progress) VolumeStatus {
 	v.Alternative, v.Address = p.Alternative, p.Address
-	if v.Condition == registry.Unhealthy {
+	if v.Condition == volume.Unhealthy {
 		v.Attempts, v.NextRetry, v.Cause, v.Detail = p.Attempts, p.NextAttempt, p.Cause, p.Detail
+		v.Stalled = p.Stalled && p.Outage == v.Outage
 	}
 	return v
 }

@@ -1,7 +1,7 @@
 package control
 
 import (
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -14,8 +14,8 @@ const (
 
 // HealRequest asks for one attempt at a volume.
 type HealRequest struct {
-	Volume registry.VolumeID `json:"volume"`
-	DryRun bool              `json:"dryRun"`
+	Volume volume.ID `json:"volume"`
+	DryRun bool      `json:"dryRun"`
 }
 
 // HealReply says how the attempt went. With Steps alone, it went well.

@@ -14,7 +14,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -29,7 +29,7 @@ const (
 type Server struct {
 	StateDir string
 	Status   func() report.Status
-	Heal     func(ctx context.Context, id registry.VolumeID, dryRun bool) ([]string, error)
+	Heal     func(ctx context.Context, id volume.ID, dryRun bool) ([]string, error)
 	// PauseChanged takes note of the node's switch, and reports whether repairs are stopped.
 	PauseChanged func() bool
 	Events       event.Sink

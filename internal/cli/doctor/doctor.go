@@ -34,8 +34,8 @@ type Options struct {
 	KubeletDir, StateDir string
 	// Config is the path of the configuration file, if there is one.
 	Config string
-	// Heals is false for a monitor that only reports, which can do without what only a repair needs.
-	Heals bool
+	// Repairs is false for a monitor that only reports, which can do without what only a repair needs.
+	Repairs bool
 	// Connect returns the way to the API server, of which Features will be asked.
 	// It is nil for a monitor that uses none.
 	Connect  func() (*kube.Client, error)
@@ -46,7 +46,7 @@ type Options struct {
 func Examine(ctx context.Context, opts Options) []Finding {
 	privileges := readCapabilities()
 	forRepair := Warn
-	if opts.Heals {
+	if opts.Repairs {
 		forRepair = Fail
 	}
 	return slices.Concat(

@@ -9,7 +9,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // These are the nodes that a test cannot make. test/operator has those that it can.
@@ -19,7 +19,7 @@ func TestEachLackHasItsLevelConsequenceAndFix(t *testing.T) {
 	const reporting capabilities = 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN // the chart's default
 	rules := judgeFailover(
 		[]repair.Failover{{Driver: "d", Volumes: "*"}, {Driver: "d", Volumes: "v"}, {Driver: "other", Volumes: "*"}},
-		[]registry.Volume{{ID: registry.VolumeID{Driver: "d", Handle: "v"}}})
+		[]volume.Volume{{ID: volume.ID{Driver: "d", Handle: "v"}}})
 	for _, c := range []struct {
 		got   Finding
 		level Level

@@ -10,7 +10,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // examineKubelet looks at kubelet's directory, and at the configuration in the light of its volumes.
@@ -67,7 +67,7 @@ func judgePropagation(holder mount.Entry) Finding {
 }
 
 // judgeFailover gives each volume to the first rule that matches, as the healer does.
-func judgeFailover(rules []repair.Failover, volumes []registry.Volume) (findings []Finding) {
+func judgeFailover(rules []repair.Failover, volumes []volume.Volume) (findings []Finding) {
 	const topic = "failover"
 	for i, rule := range rules {
 		matched, applied := 0, 0

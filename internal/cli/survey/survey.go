@@ -13,6 +13,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -21,7 +22,7 @@ const slack = 10 * time.Second
 
 // Probe probes each of the node's volumes once, and keeps no state. It returns
 // even if a volume hangs: what is stuck is a child, for which nobody waits.
-func Probe(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]registry.Volume, error) {
+func Probe(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]volume.Volume, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	var probing sync.WaitGroup
 	defer probing.Wait()
@@ -32,13 +33,13 @@ func Probe(ctx context.Context, kubeletDir string, probeTimeout time.Duration) (
 }
 
 // List lists the node's volumes without probing any.
-func List(ctx context.Context, kubeletDir string) ([]registry.Volume, error) {
+func List(ctx context.Context, kubeletDir string) ([]volume.Volume, error) {
 	return once(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: func(watcher.Target, func()) (watcher.Usage, error) {
 		return watcher.Usage{}, errors.New("not probed")
 	}})
 }
 
-func once(ctx context.Context, opts registry.VolumeOptions) ([]registry.Volume, error) {
+func once(ctx context.Context, opts registry.VolumeOptions) ([]volume.Volume, error) {
 	if opts.KubeletDir == "" {
 		return nil, errors.New("--kubelet-dir is empty")
 	}
@@ -46,7 +47,7 @@ func once(ctx context.Context, opts registry.VolumeOptions) ([]registry.Volume, 
 	ctx, cancel := context.WithTimeoutCause(ctx, limit, fmt.Errorf("no end after %v", limit))
 	defer cancel()
 	type outcome struct {
-		volumes []registry.Volume
+		volumes []volume.Volume
 		err     error
 	}
 	done := make(chan outcome, 1)

@@ -4,8 +4,9 @@ import (
 	"fmt"
 	"strings"
 
+	"github.com/csi-medic/csi-medic/internal/printable"
 	"github.com/csi-medic/csi-medic/internal/report"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // Verdict is the exit status of "check", as node-problem-detector reads a plugin's.
@@ -22,19 +23,19 @@ const (
 const maxHeadline = 80
 
 // Check shows the outcome of a survey. The first line says it all, briefly.
-func (t Terminal) Check(volumes []registry.Volume, err error) Verdict {
+func (t Terminal) Check(volumes []volume.Volume, err error) Verdict {
 	if err != nil {
 		t.say("UNKNOWN: cannot look at this node's CSI volumes")
 		t.warn("%v", advise(err))
 		return CannotLook
 	}
 	var all, unhealthy, unknown []report.VolumeStatus
-	for _, volume := range volumes {
-		v := report.DescribeVolume(volume)
+	for _, checked := range volumes {
+		v := report.DescribeVolume(checked)
 		all = append(all, v)
-		if v.Condition == registry.Unhealthy {
+		if v.Condition == volume.Unhealthy {
 			unhealthy = append(unhealthy, v)
-		} else if v.Condition == registry.Unknown && len(v.Pods) > 0 {
+		} else if v.Condition == volume.Unknown && len(v.Pods) > 0 {
 			unknown = append(unknown, v)
 		}
 	}
@@ -45,7 +46,7 @@ func (t Terminal) Check(volumes []registry.Volume, err error) Verdict {
 	} else if len(unknown) > 0 {
 		verdict, headline = CannotLook, fmt.Sprintf("UNKNOWN: %d of %d CSI volumes cannot be probed: %s", len(unknown), len(all), unknown[0].Handle)
 	}
-	t.say("%s", shorten(harmless(headline), maxHeadline))
+	t.say("%s", shorten(printable.Escape(headline), maxHeadline))
 
 	var rows [][]string
 	for _, v := range worstFirst(all) {

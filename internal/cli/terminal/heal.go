@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/cli/control"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -50,7 +50,7 @@ func (t Terminal) Heal(ctx context.Context, opts HealOptions) error {
 
 // choose finds the volume, and the monitors that see it. Those come first that
 // find it unhealthy, and among them a proxy, which can hold kubelet back.
-func choose(monitors []running, opts HealOptions) (registry.VolumeID, []running, error) {
+func choose(monitors []running, opts HealOptions) (volume.ID, []running, error) {
 	id, err := resolve(monitors, opts)
 	if err != nil {
 		return id, nil, err
@@ -59,11 +59,11 @@ func choose(monitors []running, opts HealOptions) (registry.VolumeID, []running,
 	var able []running
 	for _, m := range monitors {
 		for _, v := range m.Reply.Volumes {
-			if v.VolumeID != id {
+			if v.ID != id {
 				continue
 			}
 			able = append(able, m)
-			if v.Condition != registry.Unhealthy {
+			if v.Condition != volume.Unhealthy {
 				rank[m.Monitor] += 2
 			}
 			if m.Reply.Proxy == "" {
@@ -75,16 +75,16 @@ func choose(monitors []running, opts HealOptions) (registry.VolumeID, []running,
 	return id, able, nil
 }
 
-func resolve(monitors []running, opts HealOptions) (registry.VolumeID, error) {
-	var byHandle, byName []registry.VolumeID
+func resolve(monitors []running, opts HealOptions) (volume.ID, error) {
+	var byHandle, byName []volume.ID
 	for _, m := range monitors {
 		for _, v := range m.Reply.Volumes {
 			switch {
 			case opts.Driver != "" && v.Driver != opts.Driver:
-			case v.Handle == opts.Volume && !slices.Contains(byHandle, v.VolumeID):
-				byHandle = append(byHandle, v.VolumeID)
-			case v.Name != "" && v.Name == opts.Volume && !slices.Contains(byName, v.VolumeID):
-				byName = append(byName, v.VolumeID)
+			case v.Handle == opts.Volume && !slices.Contains(byHandle, v.ID):
+				byHandle = append(byHandle, v.ID)
+			case v.Name != "" && v.Name == opts.Volume && !slices.Contains(byName, v.ID):
+				byName = append(byName, v.ID)
 			}
 		}
 	}
@@ -94,7 +94,7 @@ func resolve(monitors []running, opts HealOptions) (registry.VolumeID, error) {
 	}
 	switch len(found) {
 	case 0:
-		return registry.VolumeID{}, fmt.Errorf(`no volume %q is on this node; "csi-medic status" lists them`, opts.Volume)
+		return volume.ID{}, fmt.Errorf(`no volume %q is on this node; "csi-medic status" lists them`, opts.Volume)
 	case 1:
 		return found[0], nil
 	}
@@ -102,10 +102,10 @@ func resolve(monitors []running, opts HealOptions) (registry.VolumeID, error) {
 	for _, id := range found {
 		choices = append(choices, fmt.Sprintf("--driver %s %q", id.Driver, id.Handle))
 	}
-	return registry.VolumeID{}, fmt.Errorf("%q could be several volumes; give one of: %s", opts.Volume, strings.Join(choices, ", "))
+	return volume.ID{}, fmt.Errorf("%q could be several volumes; give one of: %s", opts.Volume, strings.Join(choices, ", "))
 }
 
-func (t Terminal) showHeal(id registry.VolumeID, reply control.HealReply, dryRun bool) error {
+func (t Terminal) showHeal(id volume.ID, reply control.HealReply, dryRun bool) error {
 	if reply.Unneeded {
 		t.say("Volume %s is not unhealthy. Nothing was done.", id.Handle)
 		return nil

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/report"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // maxEvents is how many events the table shows. JSON has all that are kept.
@@ -96,7 +96,7 @@ func (t Terminal) showVolumes(volumes []report.VolumeStatus, now time.Time) {
 }
 
 func worstFirst(volumes []report.VolumeStatus) []report.VolumeStatus {
-	order := []registry.Condition{registry.Unhealthy, registry.Unknown, registry.Healthy}
+	order := []volume.Condition{volume.Unhealthy, volume.Unknown, volume.Healthy}
 	return slices.SortedStableFunc(slices.Values(volumes), func(a, b report.VolumeStatus) int {
 		return cmp.Compare(slices.Index(order, a.Condition), slices.Index(order, b.Condition))
 	})

@@ -8,7 +8,7 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/csi-medic/csi-medic/internal/report"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -19,10 +19,10 @@ func TestStatusShowsFailoverStallsAndDegradedWatches(t *testing.T) {
 		Identity: report.Identity{Node: "n1", Version: "v1", PID: 7, Started: now.Add(-72 * time.Hour), Heals: []string{"efs"}},
 		Degraded: []event.WatchDegraded{{Source: event.SourceFUSE, Error: "too many open files"}},
 		Volumes: []report.VolumeStatus{{
-			VolumeID: registry.VolumeID{Driver: "efs", Handle: "fs-1"}, Condition: registry.Healthy, Since: now.Add(-3 * time.Hour),
+			ID: volume.ID{Driver: "efs", Handle: "fs-1"}, Condition: volume.Healthy, Since: now.Add(-3 * time.Hour),
 			Pods: []string{"uid"}, Alternative: 1, Address: "10.0.2.5:2049",
 		}, {
-			VolumeID: registry.VolumeID{Driver: "efs", Handle: "fs-2"}, Condition: registry.Unhealthy, Since: now.Add(-6 * time.Minute),
+			ID: volume.ID{Driver: "efs", Handle: "fs-2"}, Condition: volume.Unhealthy, Since: now.Add(-6 * time.Minute),
 			Reason: event.Unresponsive, Pods: []string{"a", "b"}, PodNames: []string{"shop/web"},
 			Attempts: 4, NextRetry: now.Add(30 * time.Second), Stalled: true, Cause: event.ServerDown, Detail: "no answer",
 		}},

@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strconv"
 	"strings"
 	"text/tabwriter"
-	"unicode"
 
+	"github.com/csi-medic/csi-medic/internal/printable"
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 
@@ -41,30 +40,17 @@ func (o *Output) Set(value string) error {
 	return nil
 }
 
-// harmless escapes what could move the cursor, start a line or turn text around.
-func harmless(text string) string {
-	var safe strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			safe.WriteRune(r)
-		} else {
-			safe.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return safe.String()
-}
-
 // Harmless returns an error that is fit to print, or nil.
 func Harmless(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(harmless(err.Error()))
+	return errors.New(printable.Escape(err.Error()))
 }
 
 // say prints one line.
 func (t Terminal) say(format string, args ...any) {
-	_, _ = fmt.Fprintln(t.Out, harmless(fmt.Sprintf(format, args...)))
+	_, _ = fmt.Fprintln(t.Out, printable.Escape(fmt.Sprintf(format, args...)))
 }
 
 func (t Terminal) warn(format string, args ...any) {
@@ -80,7 +66,7 @@ func (t Terminal) table(heading string, rows [][]string) {
 	_, _ = io.WriteString(w, "\n"+heading+"\n")
 	for _, row := range rows {
 		for i, cell := range row {
-			if row[i] = harmless(cell); cell == "" {
+			if row[i] = printable.Escape(cell); cell == "" {
 				row[i] = "-"
 			}
 		}

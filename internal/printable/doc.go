@@ -1,0 +1,3 @@
+// Package printable makes text that others chose, such as handles, paths and
+// process names, safe to show on a terminal.
+package printable
