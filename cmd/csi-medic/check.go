@@ -1,8 +1,6 @@
 package main
 
 import (
-	"time"
-
 	"github.com/spf13/cobra"
 
 	"github.com/csi-medic/csi-medic/internal/cli/survey"
@@ -10,8 +8,7 @@ import (
 )
 
 func checkCommand() *cobra.Command {
-	var node nodeFlags
-	var timeout time.Duration
+	var opts survey.Options
 	// A mistake in the command line must not read as an unhealthy node.
 	misused := func(cmd *cobra.Command, err error) error {
 		if err == nil {
@@ -21,14 +18,15 @@ func checkCommand() *cobra.Command {
 	}
 	cmd := &cobra.Command{
 		Use:   "check",
-		Short: "Probe this node's volumes once; exit 0 if healthy, 1 if not, 2 if it cannot look",
+		Short: "Probe this node's volumes once; exit 0 if healthy, 1 if not, 2 if it cannot tell",
 		Args:  func(cmd *cobra.Command, args []string) error { return misused(cmd, cobra.NoArgs(cmd, args)) },
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return exitStatus(terminalOf(cmd).Check(survey.Probe(cmd.Context(), node.kubeletDir, timeout)))
+			return exitStatus(terminalOf(cmd).Check(survey.Probe(cmd.Context(), opts)))
 		},
 	}
 	cmd.SetFlagErrorFunc(misused)
-	node.bind(cmd.Flags())
-	positiveVar(cmd.Flags(), &timeout, "probe-timeout", watcher.DefaultProbeTimeout, "a probe unanswered this long makes the volume unhealthy")
+	dirVars(cmd.Flags(), &opts.KubeletDir, &opts.StateDir)
+	cmd.Flags().StringVar(&opts.Config, "config", "", "the monitor's configuration file, for each driver's probeFile")
+	positiveVar(cmd.Flags(), &opts.ProbeTimeout, "probe-timeout", watcher.DefaultProbeTimeout, "a probe unanswered this long makes the volume unhealthy")
 	return cmd
 }

@@ -66,6 +66,24 @@ Resources:
       - MetricNamespace: CSIMedic
         MetricName: RestartsNeeded
         MetricValue: "1"
+  NodesWithRestartsNeededFilter:
+    Type: AWS::Logs::MetricFilter
+    Properties:
+      LogGroupName: {Ref: LogGroup}
+      FilterPattern: '{ $.log_processed.event = "Heartbeat" && $.log_processed.restartsNeeded > 0 }'
+      MetricTransformations:
+      - MetricNamespace: CSIMedic
+        MetricName: NodesWithRestartsNeeded
+        MetricValue: "1"
+  NodesWithUnknownVolumesFilter:
+    Type: AWS::Logs::MetricFilter
+    Properties:
+      LogGroupName: {Ref: LogGroup}
+      FilterPattern: '{ $.log_processed.event = "Heartbeat" && $.log_processed.unknown > 0 }'
+      MetricTransformations:
+      - MetricNamespace: CSIMedic
+        MetricName: NodesWithUnknownVolumes
+        MetricValue: "1"
 
   # Each monitor beats once a minute, so a sum over a minute counts monitors.
   MonitorSilent:
@@ -131,6 +149,32 @@ Resources:
       Statistic: Sum
       Period: 60
       EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+  PodStillNeedsRestart:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
+      AlarmActions: [{Ref: Topic}]
+      Namespace: CSIMedic
+      MetricName: NodesWithRestartsNeeded
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+  VolumeUnknown:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeunknown
+      AlarmActions: [{Ref: Topic}]
+      Namespace: CSIMedic
+      MetricName: NodesWithUnknownVolumes
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 4
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1
       TreatMissingData: notBreaching

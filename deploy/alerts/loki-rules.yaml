@@ -33,7 +33,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being mended.
+      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being repaired.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicrecoverystalled
 
   - alert: CSIMedicPodRestartNeeded
@@ -42,8 +42,29 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: A pod on {{ $labels.node }} cannot be mended in place ({{ $labels.cause }}).
+      summary: A pod on {{ $labels.node }} cannot be repaired in place ({{ $labels.cause }}).
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
+
+  # This takes over from the rule above, and fires for as long as a pod needs a restart.
+  - alert: CSIMedicPodRestartNeeded
+    expr: |
+      sum by (node) (count_over_time({container="csi-medic"} | json | __error__="" | event="Heartbeat" | restartsNeeded > 0 [3m])) > 0
+    for: 14m
+    labels:
+      severity: warning
+    annotations:
+      summary: A pod on {{ $labels.node }} still needs a restart.
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
+
+  - alert: CSIMedicVolumeUnknown
+    expr: |
+      sum by (node) (count_over_time({container="csi-medic"} | json | __error__="" | event="Heartbeat" | unknown > 0 [3m])) > 0
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A volume on {{ $labels.node }} cannot be probed, so a fault would go unnoticed.
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeunknown
 
   # This also fires, for an hour, for a node that has left the cluster.
   - alert: CSIMedicMonitorSilent

@@ -42,7 +42,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being mended.
+      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being repaired.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicrecoverystalled
 
   # Heartbeats keep this firing if the opening line was missed, voided or has expired.
@@ -57,16 +57,28 @@ groups:
       summary: A volume on {{ $labels.node }} is unhealthy.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeunhealthy
 
+  - alert: CSIMedicVolumeUnknown
+    expr: |
+      group by (node) (increase(csi_medic_log_unknown_beats_total[3m]) > 0)
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: A volume on {{ $labels.node }} cannot be probed, so a fault would go unnoticed.
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeunknown
+
+  # The event raises it at once, and heartbeats keep it firing.
   - alert: CSIMedicPodRestartNeeded
     expr: |
       group by (node) (
         increase(csi_medic_log_events_total{event="PodRestartNeeded"}[15m]) > 0
         or (csi_medic_log_events_total{event="PodRestartNeeded"} unless csi_medic_log_events_total{event="PodRestartNeeded"} offset 15m)
+        or increase(csi_medic_log_restart_beats_total[3m]) > 0
       )
     labels:
       severity: warning
     annotations:
-      summary: A pod on {{ $labels.node }} cannot be mended in place.
+      summary: A pod on {{ $labels.node }} cannot be repaired in place.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
 
   # The series of a dead node stop, along with its mtail.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"reflect"
 	"regexp"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -135,6 +136,7 @@ func TestEachLastingStateRaisesItsAlert(t *testing.T) {
 		"ConfigRejected":   {`csi_medic_config_rejected{node="n"}`: "1"},
 		"WatchDegraded":    {`csi_medic_watches_degraded{node="n",source="fuse"}`: "1"},
 		"ProviderDown":     {`csi_medic_provider_up{node="n",provider="vault"}`: "0"},
+		"VolumeUnknown":    {`csi_medic_volume_condition{node="n",driver="d",volume="v",condition="Unknown"}`: "1"},
 		"VolumeFailedOver": {`csi_medic_volume_failover_alternative{node="n",driver="d",volume="v"}`: "1"},
 	} {
 		requireFiring(t, onMetrics, timeline{}.then(62, well.with(state)), firing{alert: 1})
@@ -162,6 +164,60 @@ func TestEachLastingStateRaisesItsAlert(t *testing.T) {
 	requireFiring(t, onMetrics, before.then(180, sidecar), firing{"MonitorSilent": 1})
 	requireFiring(t, onMetrics, before.then(7, scrape{}), firing{}) // the node has left
 	requireFiring(t, onMetrics, before.then(17, scrape{}), firing{"Absent": 1})
+}
+
+func TestRestartAlertLastsAsLongAsThePodsFault(t *testing.T) {
+	t.Parallel()
+	recovered := scrape{
+		`csi_medic_monitor_info{node="n"}`:                          "1",
+		`csi_medic_events_total{node="n",event="PodRestartNeeded"}`: "1",
+		`csi_medic_events_total{node="n",event="PodRecovered"}`:     "0",
+	}
+	needed := recovered.with(scrape{`csi_medic_pods_restart_needed{node="n",driver="d",volume="v",cause="OpenFiles"}`: "2"})
+	for _, minutes := range []int{2, 60} {
+		during := timeline{}.then(minutes, needed)
+		requireFiring(t, onMetrics, during, firing{"PodRestartNeeded": 1})
+		requireFiring(t, onMetrics, during.then(1, recovered), firing{})
+	}
+}
+
+func TestVolumeThatIsUnknownForAWhileRaisesNothing(t *testing.T) {
+	t.Parallel()
+	requireFiring(t, onMetrics, timeline{}.then(10, scrape{`csi_medic_volume_condition{node="n",condition="Unknown"}`: "1"}), firing{})
+}
+
+func TestHeartbeatsRaiseAlertsForUnknownVolumesAndRestarts(t *testing.T) {
+	t.Parallel()
+	// Each has an outage whose handle imitates the keys.
+	const outages = `[{"driver":"d","volume":" unknown=1 restartsNeeded=1,\"unknown\":1 event=\"Heartbeat\" unknown=1"}]`
+	for _, line := range []string{
+		`{"msg":"m","event":"Heartbeat","node":"n","paused":false,"unknown":%d,"restartsNeeded":%d,"outages":` + outages + "}\n",
+		`I0102 log.go:1] "m" event="Heartbeat" node="n" paused=false unknown=%d restartsNeeded=%d outages=` + outages + "\n",
+	} {
+		// beats returns a timeline of one heartbeat a minute, which count something for so many minutes.
+		beats := func(unknown, restarts, lasting, minutes int) (tl timeline) {
+			faulty, well := mtail(t, fmt.Sprintf(line, unknown, restarts)), mtail(t, fmt.Sprintf(line, 0, 0))
+			for minute := 1; minute <= minutes; minute++ {
+				sums := scrape{}
+				for series := range faulty {
+					sums[series] = fmt.Sprint(number(t, faulty[series])*min(minute, lasting) + number(t, well[series])*max(0, minute-lasting))
+				}
+				tl = tl.then(1, sums)
+			}
+			return tl
+		}
+		requireFiring(t, onLog, beats(0, 0, 20, 20), firing{})
+		requireFiring(t, onLog, beats(1, 0, 10, 10), firing{})
+		requireFiring(t, onLog, beats(1, 0, 20, 20), firing{"VolumeUnknown": 1})
+		requireFiring(t, onLog, beats(0, 2, 20, 20), firing{"PodRestartNeeded": 1})
+		requireFiring(t, onLog, beats(1, 2, 20, 25), firing{})
+	}
+}
+
+func number(t *testing.T, text string) int {
+	n, err := strconv.Atoi(text)
+	require.NoError(t, err)
+	return n
 }
 
 func TestOutageOpenedWithoutAZoneIsClosedWithOne(t *testing.T) {

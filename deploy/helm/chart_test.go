@@ -15,6 +15,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/kube"
+	repair "github.com/csi-medic/csi-medic/recover"
 )
 
 func monitorOf(t *testing.T, rendered string) corev1.Container {
@@ -80,23 +81,45 @@ func TestValuesReachTheMonitor(t *testing.T) {
 	}, monitor.VolumeMounts[0])
 }
 
-func TestMonitorAcceptsTheConfiguration(t *testing.T) {
-	rendered := render(t, "--values=../examples/efs-failover.values.yaml", "--set=config.paused=true")
+// policyOf reads the rendered configuration as the monitor does.
+func policyOf(t *testing.T, rendered string) repair.Policy {
 	path := filepath.Join(t.TempDir(), "config.yaml")
 	require.NoError(t, os.WriteFile(path, []byte(objects[corev1.ConfigMap](t, rendered, "ConfigMap")[0].Data["config.yaml"]), 0o600))
 	file, err := config.Open(path)
 	require.NoError(t, err)
-	assert.True(t, file.Policy().Paused)
-	assert.Contains(t, file.Policy().Failover[0].Alternatives[0].VolumeContext, "mounttargetipmap", "a null must survive helm")
+	return file.Policy()
+}
+
+func TestMonitorAcceptsTheConfiguration(t *testing.T) {
+	policy := policyOf(t, render(t, "--values=../examples/efs-failover.values.yaml", "--set=config.paused=true"))
+	assert.True(t, policy.Paused)
+	assert.Contains(t, policy.Failover[0].Alternatives[0].VolumeContext, "mounttargetipmap", "a null must survive helm")
+}
+
+func TestWaitsAndDriverSettingsReachTheMonitor(t *testing.T) {
+	rendered := render(t, "--set=mountWait=1m,reopenGrace=5s",
+		"--set=config.drivers.d.probeFile=dir/.healthz,config.drivers.d.neverUnpublish=true,config.drivers.d.remountFenced=true")
+	assert.Subset(t, monitorOf(t, rendered).Args, []string{"--mount-wait=1m", "--reopen-grace=5s"})
+	assert.Equal(t, repair.DriverPolicy{ProbeFile: "dir/.healthz", NeverUnpublish: true, RemountFenced: true}, policyOf(t, rendered).Drivers["d"])
+}
+
+func TestValuesOfAnEarlierReleaseGiveNoEmptyFlag(t *testing.T) {
+	for _, arg := range monitorOf(t, render(t, "--set=mountWait=null,reopenGrace=null")).Args {
+		assert.NotRegexp(t, "^--(mount-wait|reopen-grace)", arg)
+	}
 }
 
 func TestMistakesAreRefused(t *testing.T) {
 	for values, hint := range map[string]string{
 		"heals={a}": "heals", "heal={a b}": "heal", "kubeletDir=kubelet": "kubeletDir", "config.pause=true": "pause",
-		"eviction.enabled=true":         "none is named",
-		"providers.relayDir=/relay":     "providers.enabled",
-		"stateDir=/var/lib/kubelet/own": "double",
-		"extraSocketDirs={/var/lib}":    "detaching",
+		"eviction.enabled=true":                "none is named",
+		"providers.relayDir=/relay":            "providers.enabled",
+		"stateDir=/var/lib/kubelet/own":        "double",
+		"extraSocketDirs={/var/lib}":           "detaching",
+		"reopenGrace=soon":                     "reopenGrace",
+		"config.drivers.d.probeFile=/etc/x":    "probeFile",
+		"config.drivers.d.probeFile=a/../../x": "probeFile",
+		"config.drivers.d.neverUnpublish=yes":  "neverUnpublish",
 	} {
 		_, err := template(t, "--set", values)
 		assert.ErrorContains(t, err, hint, values)

@@ -9,6 +9,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/kube/requests"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 )
 
 // driverAccess is the monitor's way to CSI drivers.
@@ -37,7 +38,7 @@ func (b *builder) addProxy() (driverAccess, error) {
 	var answered, identified topic[string]
 	options := b.clientOptions()
 	options.OnAnswer = answered.publish
-	driver := registry.NewDriver(b.opts.CSIAddress, options)
+	driver := clients.NewDriver(b.opts.CSIAddress, options)
 	proxy, err := csiproxy.New(csiproxy.Options{
 		Address: b.opts.CSIAddress, Listen: b.opts.CSIListen, Driver: driver, StateDir: b.opts.StateDir,
 		Events: b.emit, Identified: identified.publish,
@@ -69,7 +70,7 @@ func (b *builder) addRegisteredDrivers(api *cluster) (driverAccess, error) {
 	var answered topic[string]
 	options := b.clientOptions(filepath.Join(kubeletDir, "plugins_registry"))
 	options.OnAnswer = answered.publish
-	drivers := registry.NewDrivers(options)
+	drivers := clients.NewDrivers(options)
 	b.cleanups = append(b.cleanups, drivers.Close)
 	// A monitor that only reports leaves the drivers' sockets alone, until "heal" asks for one.
 	if len(b.opts.Heal) > 0 {

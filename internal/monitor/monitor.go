@@ -12,6 +12,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -105,6 +106,6 @@ func (b *builder) policy() repair.Policy {
 	return policy
 }
 
-func (b *builder) clientOptions(dirs ...string) registry.ClientOptions {
-	return registry.ClientOptions{Dirs: dirs, PollInterval: b.opts.PollInterval, PollOnly: b.opts.PollOnly, Events: b.emit}
+func (b *builder) clientOptions(dirs ...string) clients.Options {
+	return clients.Options{Dirs: dirs, PollInterval: b.opts.PollInterval, PollOnly: b.opts.PollOnly, Events: b.emit}
 }

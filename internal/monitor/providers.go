@@ -5,17 +5,17 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/relay"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 )
 
 // providerHealthInterval is the Secrets Store driver's own, unless the poll is quicker.
 const providerHealthInterval = 2 * time.Minute
 
 // addProviders adds the cache of Secrets Store providers and, if asked for, their relay.
-func (b *builder) addProviders() (*registry.Clients, error) {
+func (b *builder) addProviders() (*clients.Cache, error) {
 	options := b.clientOptions(b.opts.ProviderDirs...)
 	options.HealthInterval = min(b.opts.PollInterval, providerHealthInterval)
-	providers := registry.NewProviders(options)
+	providers := clients.NewProviders(options)
 	b.base = append(b.base, service{providers.Run, providers.Started()})
 	if b.opts.RelayDir == "" {
 		return providers, nil

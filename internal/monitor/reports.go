@@ -11,11 +11,12 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // addReports adds what operators use: the heartbeat, the commands' socket and the HTTP endpoint.
-func (b *builder) addReports(providers *registry.Clients, volumes *registry.Volumes, healer *repair.Healer) error {
+func (b *builder) addReports(providers *clients.Cache, volumes *registry.Volumes, healer *repair.Healer) error {
 	o := b.opts
 	board := report.NewBoard(
 		report.Identity{Node: o.NodeName, Version: o.Version, PID: os.Getpid(), Started: time.Now(), Proxy: o.CSIAddress, Heals: o.Heal},

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -19,7 +19,7 @@ const maxRecent = 50
 // Sources are where a Board reads the present. None may touch a volume or a socket.
 type Sources struct {
 	Volumes   func() []volume.Volume
-	Providers func() []registry.ClientStatus
+	Providers func() []clients.Status
 	Progress  func(volume.ID) repair.Progress
 	Paused    func() bool
 	Zone      func() string
@@ -85,7 +85,7 @@ func (b *Board) Observe(e event.Event) {
 func (b *Board) Status() Status {
 	status := Status{
 		Identity: b.identity, Zone: b.sources.Zone(), Paused: b.sources.Paused(),
-		Providers: append([]registry.ClientStatus{}, b.sources.Providers()...),
+		Providers: append([]clients.Status{}, b.sources.Providers()...),
 		Volumes:   []VolumeStatus{}, Events: []Recent{},
 	}
 	for _, v := range b.sources.Volumes() {

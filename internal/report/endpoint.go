@@ -17,7 +17,7 @@ import (
 )
 
 // Endpoint serves /metrics, /healthz and /readyz. No answer depends on a volume:
-// restarting the monitor would not mend one, and would interrupt its repair.
+// restarting the monitor would not repair one, and would interrupt its repair.
 type Endpoint struct {
 	listener net.Listener
 	metrics  *Metrics

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"slices"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,7 +16,7 @@ type gauges struct {
 	status func() Status
 
 	info, paused, configRejected, degraded, providerUp *prometheus.Desc
-	condition, outage, stalled, alternative            *prometheus.Desc
+	condition, outage, stalled, alternative, restarts  *prometheus.Desc
 }
 
 func newGauges(status func() Status) *gauges {
@@ -27,19 +28,20 @@ func newGauges(status func() Status) *gauges {
 		info:           desc("monitor_info", "Always 1. The zone is empty without the API server.", "version", "zone"),
 		paused:         desc("paused", "1 while the emergency stop is on."),
 		configRejected: desc("config_rejected", "1 while the configuration file is wrong and an older one is in force."),
-		degraded:       desc("watches_degraded", "Event sources that have failed, for which polling covers.", "source"),
+		degraded:       desc("watches_degraded", "Event sources that have failed, and are replaced by polling.", "source"),
 		providerUp:     desc("provider_up", "1 if the provider answers and passed its last health check.", "provider"),
 		condition:      desc("volume_condition", "Always 1, with the volume's present condition.", "driver", "volume", "condition", "reason"),
 		outage:         desc("volume_outage_seconds", "Age of the volume's open outage.", "driver", "volume"),
 		stalled:        desc("volume_stalled", "1 once the open outage's recovery has stalled.", "driver", "volume", "cause"),
 		alternative:    desc("volume_failover_alternative", "The failover alternative in use, counted from 1.", "driver", "volume"),
+		restarts:       desc("pods_restart_needed", "Pods that cannot use the volume until they are restarted.", "driver", "volume", "cause"),
 	}
 }
 
 // Describe implements prometheus.Collector.
 func (g *gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.condition, g.outage, g.stalled, g.alternative,
+		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.condition, g.outage, g.stalled, g.alternative, g.restarts,
 	} {
 		out <- desc
 	}
@@ -79,7 +81,21 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 		if v.Alternative > 0 {
 			set(g.alternative, float64(v.Alternative), v.Driver, v.Handle)
 		}
+		for cause, pods := range restartsByCause(v.PodFaults) {
+			set(g.restarts, float64(len(pods)), v.Driver, v.Handle, string(cause))
+		}
 	}
+}
+
+// restartsByCause counts a pod once, though it may have the volume at two paths.
+func restartsByCause(faults []PodFault) map[event.Cause][]string {
+	pods := map[event.Cause][]string{}
+	for _, fault := range faults {
+		if fault.RestartNeeded && (fault.Pod == "" || !slices.Contains(pods[fault.Cause], fault.Pod)) {
+			pods[fault.Cause] = append(pods[fault.Cause], fault.Pod)
+		}
+	}
+	return pods
 }
 
 func one(holds bool) float64 {

@@ -1,6 +1,7 @@
 package report
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -43,6 +44,18 @@ func (b *Board) beat() event.Heartbeat {
 			beat.ProvidersDown++
 		}
 	}
+	needRestart := map[string]bool{}
+	for _, v := range volumes {
+		if v.Condition == volume.Unknown {
+			beat.Unknown++
+		}
+		for _, m := range v.Mounts {
+			if m.Pod.Fault.RestartNeeded {
+				needRestart[cmp.Or(m.Pod.UID, m.Path)] = true
+			}
+		}
+	}
+	beat.RestartsNeeded = len(needRestart)
 	volumes = slices.DeleteFunc(volumes, func(v volume.Volume) bool { return v.Condition != volume.Unhealthy })
 	slices.SortStableFunc(volumes, func(a, b volume.Volume) int { return a.Since.Compare(b.Since) })
 	beat.Unhealthy = len(volumes)

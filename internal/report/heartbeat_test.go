@@ -9,7 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -19,7 +19,7 @@ func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
 		start := time.Now()
 		board := NewBoard(Identity{}, Sources{
 			Volumes: func() []volume.Volume {
-				volumes := []volume.Volume{{Condition: volume.Healthy}, {Condition: volume.Unknown}}
+				volumes := []volume.Volume{{Condition: volume.Healthy}, {Condition: volume.Unknown}, impaired("a"), impaired("b")}
 				for age := range 12 {
 					volumes = append(volumes, volume.Volume{
 						Condition: volume.Unhealthy, Outage: fmt.Sprint(age), Since: start.Add(-time.Duration(age) * time.Hour),
@@ -27,7 +27,7 @@ func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
 				}
 				return volumes
 			},
-			Providers: func() []registry.ClientStatus { return []registry.ClientStatus{{Up: true}, {}, {}} },
+			Providers: func() []clients.Status { return []clients.Status{{Up: true}, {}, {}} },
 			Paused:    func() bool { return true },
 		})
 		for _, e := range []event.Event{event.WatchDegraded{Path: "a"}, event.WatchDegraded{Path: "b"}, event.WatchRestored{Path: "a"}} {
@@ -44,6 +44,6 @@ func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
 		assert.Equal(t, "11", beat.Outages[0].Outage)
 		assert.Equal(t, event.Duration(11*time.Hour+2*time.Minute), beat.Outages[0].Downtime)
 		beat.Outages = nil
-		assert.Equal(t, event.Heartbeat{Volumes: 14, Unhealthy: 12, Providers: 3, ProvidersDown: 2, Degraded: 1, Paused: true}, beat)
+		assert.Equal(t, event.Heartbeat{Volumes: 16, Unhealthy: 12, Unknown: 1, RestartsNeeded: 2, Providers: 3, ProvidersDown: 2, Degraded: 1, Paused: true}, beat)
 	})
 }

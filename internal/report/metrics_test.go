@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -31,7 +31,7 @@ func newBed(volumes ...volume.Volume) *bed {
 	b := &bed{volumes: volumes, progress: repair.Progress{Alternative: 2, Attempts: 3}}
 	b.board = NewBoard(Identity{Node: "n"}, Sources{
 		Volumes:   func() []volume.Volume { return b.volumes },
-		Providers: func() []registry.ClientStatus { return []registry.ClientStatus{{Name: "vault"}} },
+		Providers: func() []clients.Status { return []clients.Status{{Name: "vault"}} },
 		Progress:  func(volume.ID) repair.Progress { return b.progress },
 		Paused:    func() bool { return false },
 		Zone:      func() string { return "z" },
@@ -65,9 +65,26 @@ func broken(handle string) volume.Volume {
 	}
 }
 
+// impaired has two pods that need a restart, one of them at two paths, and one that still has time.
+func impaired(handle string) volume.Volume {
+	v := volume.Volume{ID: volume.ID{Driver: "d", Handle: handle}, Condition: volume.Impaired}
+	for _, uid := range []string{"web", "web", "db", "recent"} {
+		fault := volume.PodFault{Cause: event.OpenFiles, RestartNeeded: uid != "recent"}
+		v.Mounts = append(v.Mounts, volume.Mount{Pod: volume.Pod{UID: uid, Fault: fault}})
+	}
+	return v
+}
+
+func TestPodsThatNeedARestartAreCountedUntilTheirFaultsEnd(t *testing.T) {
+	b := newBed(impaired("v"))
+	assert.Equal(t, []float64{2}, b.values(t, "pods_restart_needed"))
+	b.volumes[0].Mounts = b.volumes[0].Mounts[3:]
+	assert.Empty(t, b.values(t, "pods_restart_needed"))
+}
+
 func TestManualListsExactlyTheMetrics(t *testing.T) {
 	v := broken("v")
-	b := newBed(v)
+	b := newBed(v, impaired("w"))
 	b.metrics.Checked(v)
 	b.progress.Stalled, b.progress.Outage = true, v.Outage
 	for _, e := range event.Catalogue() {

@@ -3,12 +3,13 @@ package report
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 	"time"
 
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -19,10 +20,10 @@ type Status struct {
 	Zone   string `json:"zone,omitempty"`
 	Paused bool   `json:"paused"`
 	// ConfigError is set while the configuration file is not the one in force.
-	ConfigError string                  `json:"configError,omitempty"`
-	Degraded    []event.WatchDegraded   `json:"degraded"`
-	Providers   []registry.ClientStatus `json:"providers"`
-	Volumes     []VolumeStatus          `json:"volumes"`
+	ConfigError string                `json:"configError,omitempty"`
+	Degraded    []event.WatchDegraded `json:"degraded"`
+	Providers   []clients.Status      `json:"providers"`
+	Volumes     []VolumeStatus        `json:"volumes"`
 	// Events holds the latest, oldest first.
 	Events []Recent `json:"events"`
 }
@@ -40,6 +41,8 @@ type VolumeStatus struct {
 	Server    string           `json:"server,omitempty"`
 	Pods      []string         `json:"pods"`
 	PodNames  []string         `json:"podNames,omitempty"`
+	// PodFaults holds the pods that cannot use the volume, for a reason that no remount will end.
+	PodFaults []PodFault `json:"podFaults,omitempty"`
 
 	Attempts  int         `json:"attempts"`
 	NextRetry time.Time   `json:"nextRetry,omitzero"`
@@ -51,6 +54,13 @@ type VolumeStatus struct {
 	Address     string `json:"address,omitempty"`
 }
 
+// PodFault is a pod's fault, with the pod's UID and, if known, its "namespace/name".
+type PodFault struct {
+	Pod     string `json:"pod"`
+	PodName string `json:"podName,omitempty"`
+	volume.PodFault
+}
+
 // DescribeVolume returns what the inventory alone knows of a volume.
 func DescribeVolume(v volume.Volume) VolumeStatus {
 	subject := v.Subject(v.Pods())
@@ -60,6 +70,9 @@ func DescribeVolume(v volume.Volume) VolumeStatus {
 	}
 	for _, m := range v.Mounts {
 		status.Name = cmp.Or(status.Name, m.Name)
+		if pod := m.Pod; pod.Fault.Faulty() {
+			status.PodFaults = append(status.PodFaults, PodFault{pod.UID, path.Join(pod.Namespace, pod.Name), pod.Fault})
+		}
 	}
 	return status
 }

@@ -22,7 +22,7 @@ import (
 const (
 	// suiteLimit ends every command and wait, so that a hang fails in time to take the cluster down.
 	suiteLimit = 9 * time.Minute
-	patience   = 90 * time.Second
+	waitLimit  = 90 * time.Second
 )
 
 // lab is the running cluster, as one test sees it.
@@ -78,7 +78,7 @@ func (l lab) step(name string, test func(lab)) {
 }
 
 func (l lab) command(input string, args ...string) (string, error) {
-	ctx, cancel := context.WithTimeout(l.ctx, 2*patience)
+	ctx, cancel := context.WithTimeout(l.ctx, 2*waitLimit)
 	defer cancel()
 	cmd := exec.CommandContext(ctx, args[0], args[1:]...)
 	var stderr bytes.Buffer
@@ -112,7 +112,7 @@ func (l lab) apply(documents ...string) {
 
 func (l lab) await(what string, holds func() bool) {
 	l.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(200 * time.Millisecond) {
+	for deadline := time.Now().Add(waitLimit); !holds(); time.Sleep(200 * time.Millisecond) {
 		require.True(l, time.Now().Before(deadline) && l.ctx.Err() == nil, "waiting for %s", what)
 	}
 }

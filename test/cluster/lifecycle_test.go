@@ -13,12 +13,12 @@ import (
 )
 
 func podDeletedInMidRepair(l lab, name string, fault driver.Kind) {
-	l.installHealing()
+	l.installRepairing()
 	uid := l.kubectl("get", "pod", name, "-o", "jsonpath={.metadata.uid}")
 	staging := l.calls("plain", name)[0].Path
 	l.holdRepair(name, fault)
 	l.kubectl("delete", "pod", name, "--timeout=60s")
-	l.relent("plain")
+	l.clearFaults("plain")
 	l.await("the pod's mounts and directory to go", func() bool {
 		_, err := os.Lstat(l.onNode("/var/lib/kubelet/pods/" + uid))
 		return os.IsNotExist(err) && len(l.mounts(uid)) == 0 && len(l.mounts(staging)) == 0
@@ -27,25 +27,25 @@ func podDeletedInMidRepair(l lab, name string, fault driver.Kind) {
 }
 
 func upgradeInMidRepair(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	l.holdRepair("spare", driver.HoldBefore)
 	l.install() // a successor that only reports shows what the old monitor left
-	checkCovered(l, "spare")
-	l.relent("plain")
-	l.installHealing()
+	checkPlaceholder(l, "spare")
+	l.clearFaults("plain")
+	l.installRepairing()
 	l.awaitWritable("spare")
 }
 
 func uninstallInMidRepair(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	l.holdRepair("spare", driver.HoldBefore)
 	l.must(l.node("helm", "uninstall", "csi-medic", "-n", "kube-system"))
 	l.await("the monitor to go", func() bool { return l.monitorPod() == "" })
-	checkCovered(l, "spare")
+	checkPlaceholder(l, "spare")
 	l.kubectl("delete", "pod", "spare", "--timeout=60s")
 }
 
-func checkCovered(l lab, handle string) {
+func checkPlaceholder(l lab, handle string) {
 	if lines := l.mounts("/pv-" + handle + "/mount"); assert.Len(l, lines, 1) {
 		_, err := l.node("touch", strings.Fields(lines[0])[4]+"/stray")
 		assert.ErrorContains(l, err, "not connected")
@@ -53,7 +53,7 @@ func checkCovered(l lab, handle string) {
 }
 
 func tenRestartsLeaveMountTable(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	const csi = "kubernetes.io~csi"
 	// The mounts of the monitor's own pod have new names each time, so those are counted.
 	targets, staged, total := l.mounts(csi), l.mounts("globalmount"), len(l.mounts(""))
@@ -83,7 +83,7 @@ func deletedWhileVolumeHangs(l lab) {
 
 // A monitor that is killed cannot see to its stuck probe.
 func killedWhileVolumeHangs(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	l.ctl("plain", "fuse", "spare", `{"Hang":true}`)
 	defer l.ctl("plain", "fuse", "spare", `{}`)
 	l.restartMonitor()

@@ -39,7 +39,7 @@ func (l lab) awaitMonitor() {
 	})
 }
 
-func (l lab) installHealing(values ...string) {
+func (l lab) installRepairing(values ...string) {
 	l.Helper()
 	l.install(append([]string{"heal={plain,full,proxied}", "secretNamespaces={default}"}, values...)...)
 }

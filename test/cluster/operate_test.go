@@ -55,11 +55,11 @@ func repairIsTriedByHand(l lab) {
 }
 
 func pausingNeedsNoRestart(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	pod := l.monitorPod()
 	setPaused := func(paused bool) {
 		value := strconv.FormatBool(paused)
-		l.installHealing("config.paused=" + value)
+		l.installRepairing("config.paused=" + value)
 		// A change to the pod has kubelet refresh its ConfigMap now, and not within a minute.
 		l.kubectl("-n", "kube-system", "annotate", "--overwrite", pod, "paused="+value)
 		l.await("the reload", func() bool {
@@ -74,7 +74,7 @@ func pausingNeedsNoRestart(l lab) {
 	assert.Equal(l, pod, l.monitorPod())
 }
 
-func doctorFindsNoLack(l lab) {
-	l.installHealing()
+func doctorFindsNothingMissing(l lab) {
+	l.installRepairing()
 	assert.Regexp(l, `(?s)ok +privileges.*ok +host PIDs.*ok +mount propagation.*ok +API permissions`, l.inMonitor("doctor"))
 }

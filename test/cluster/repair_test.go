@@ -14,12 +14,12 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func killedDaemonIsMended(l lab) {
-	l.installHealing()
+func killedDaemonIsRepaired(l lab) {
+	l.installRepairing()
 	l.must(l.shell("shapes", "echo plain >/data/file; echo sub >/sub/file; echo nested >/data/nested/file"))
 	l.ctl("plain", "kill", "shapes")
 	recovered := awaitEvent[event.VolumeRecovered](l, "shapes")
-	l.Logf("mended in %v", recovered.Downtime)
+	l.Logf("repaired in %v", recovered.Downtime)
 	assert.Equal(l, event.ActionRemount, recovered.Action)
 	assert.Equal(l, 1, recovered.Containers)
 	checkShapes(l)
@@ -37,8 +37,8 @@ func checkShapes(l lab) {
 	assert.ErrorContains(l, err, "Read-only")
 }
 
-func deletedDriverPodIsMended(l lab) {
-	l.installHealing()
+func deletedDriverPodIsRepaired(l lab) {
+	l.installRepairing()
 	l.must(l.shell("shapes", "echo plain >/data/file; echo sub >/sub/file; echo nested >/data/nested/file"))
 	earlier := len(logged[event.VolumeRecovered](l))
 	l.kubectl("delete", "pod", "-l", "driver=plain")
@@ -57,8 +57,8 @@ func deletedDriverPodIsMended(l lab) {
 	l.awaitWritable("spare")
 }
 
-func vanishedMountIsMended(l lab) {
-	l.installHealing()
+func vanishedMountIsRepaired(l lab) {
+	l.installRepairing()
 	l.must(l.node("umount", strings.Fields(l.mounts("/pv-spare/mount")[0])[4]))
 	assert.Equal(l, event.NotMounted, awaitEvent[event.VolumeRecovered](l, "spare").Reason)
 	assert.Len(l, l.mounts("/pv-spare/mount"), 1)
@@ -79,7 +79,7 @@ func lastRequests(l lab, calls []driver.Call) map[string]proto.Message {
 }
 
 func rebuiltRequestsEqualKubelets(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	var inline string
 	for _, call := range l.calls("full", "") {
 		if strings.HasPrefix(call.VolumeID, "csi-") {

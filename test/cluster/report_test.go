@@ -45,13 +45,13 @@ func missingPermissionIsNamed(l lab) {
 	assert.Contains(l, failure, `get secrets in namespace "default"`)
 	assert.Contains(l, failure, "secretNamespaces")
 
-	l.installHealing()
+	l.installRepairing()
 	l.awaitWritable("locked")
 	l.awaitCondition("gated", "Ready", "True")
 }
 
 func sidecarMakesKubeletRaiseCondition(l lab) {
-	l.installHealing()
+	l.installRepairing()
 	l.inject("proxied", driver.Fault{Kind: driver.Fail, Method: driver.Stage})
 	l.ctl("proxied", "kill", "behind")
 	assert.Equal(l, event.OtherHealer, awaitEvent[event.RepairSkipped](l, "behind").Cause)
@@ -59,13 +59,13 @@ func sidecarMakesKubeletRaiseCondition(l lab) {
 	const metric = `kubelet_volume_stats_health_status_abnormal{namespace="default",persistentvolumeclaim="behind"} `
 	l.awaitOutput(metric+"1", "get", "--raw", "/api/v1/nodes/lab/proxy/metrics")
 
-	l.relent("proxied")
+	l.clearFaults("proxied")
 	l.awaitWritable("behind")
 	l.awaitOutput(metric+"0", "get", "--raw", "/api/v1/nodes/lab/proxy/metrics")
 }
 
 func evictionRespectsBudget(l lab) {
-	l.installHealing("eviction.enabled=true", "stallAfter=1s")
+	l.installRepairing("eviction.enabled=true", "stallAfter=1s")
 	pod := l.kubectl("get", "pods", "-l", "app=budgeted", "-o", "name")
 	l.inject("plain", driver.Fault{Kind: driver.Fail, Method: driver.Stage, VolumeID: "budgeted"})
 	l.ctl("plain", "kill", "budgeted")

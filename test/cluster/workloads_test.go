@@ -85,10 +85,10 @@ func (l lab) ctl(name string, args ...string) {
 // inject adds a fault for the rest of the test.
 func (l lab) inject(name string, fault driver.Fault) {
 	require.NoError(l, l.control(name).Inject(fault))
-	l.Cleanup(func() { l.relent(name) })
+	l.Cleanup(func() { l.clearFaults(name) })
 }
 
-func (l lab) relent(name string) {
+func (l lab) clearFaults(name string) {
 	require.NoError(l, l.control(name).Clear())
 	require.NoError(l, l.control(name).Release())
 }
@@ -106,7 +106,7 @@ func (l lab) holdRepair(handle string, fault driver.Kind) {
 	l.await("a held publish", func() bool {
 		return slices.ContainsFunc(l.calls("plain", handle), func(c driver.Call) bool { return c.State == driver.Held })
 	})
-	require.Equal(l, fault != driver.HoldAfter, len(l.mounts("/pv-"+handle+"/mount")) == 0, "whether the path is bare")
+	require.Equal(l, fault != driver.HoldAfter, len(l.mounts("/pv-"+handle+"/mount")) == 0, "whether nothing is mounted at the path")
 }
 
 func (l lab) shell(pod, script string) (string, error) {

@@ -44,7 +44,7 @@ func TestCheckEndsWhileItsProbeIsStuck(t *testing.T) {
 	v.SetFaults(filesystem.Faults{})
 }
 
-func TestCheckExitsTwoWheneverItCannotLook(t *testing.T) {
+func TestCheckExitsTwoWheneverItCannotTell(t *testing.T) {
 	b := newBed(t)
 	for _, arg := range []string{"--no-such-flag", "--probe-timeout=0", "extra", "--kubelet-dir=" + b.HostPath(), "--kubelet-dir="} {
 		r := b.exits(2, "check", arg)

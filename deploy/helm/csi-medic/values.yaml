@@ -20,6 +20,7 @@ secretNamespaces: []
 config:
   paused: false
   namespaces: []
+  # By driver: repair, probeFile, neverUnpublish and remountFenced.
   drivers: {}
   failover: []
 
@@ -45,6 +46,8 @@ pollInterval: 10s
 probeTimeout: 5s
 hangGrace: 2m
 stallAfter: 5m
+mountWait: 10s
+reopenGrace: 30s
 logging:
   format: json
   verbosity: 0

@@ -17,8 +17,8 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report"
 )
 
-// patience is how long a monitor has to answer a question.
-const patience = 3 * time.Second
+// answerTimeout is how long a monitor has to answer a question.
+const answerTimeout = 3 * time.Second
 
 // Monitor is the way to one monitor.
 type Monitor struct {
@@ -45,6 +45,13 @@ func AnnouncePause(ctx context.Context, stateDir string) ([]Answer[PauseReply], 
 	return askAll[PauseReply](ctx, stateDir, pausePath)
 }
 
+// Status asks one monitor for its status.
+func (m Monitor) Status(ctx context.Context) (report.Status, error) {
+	ctx, cancel := context.WithTimeout(ctx, answerTimeout)
+	defer cancel()
+	return call[report.Status](ctx, m, statusPath, struct{}{})
+}
+
 // Heal waits for as long as the attempt takes, or until ctx ends.
 func (m Monitor) Heal(ctx context.Context, request HealRequest) (HealReply, error) {
 	return call[HealReply](ctx, m, healPath, request)
@@ -61,7 +68,7 @@ func askAll[Reply any](ctx context.Context, stateDir, path string) ([]Answer[Rep
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, fmt.Errorf("no answer in %v", patience))
+	ctx, cancel := context.WithTimeoutCause(ctx, answerTimeout, fmt.Errorf("no answer in %v", answerTimeout))
 	defer cancel()
 	answers := make([]Answer[Reply], len(names))
 	var asking sync.WaitGroup

@@ -19,10 +19,10 @@ import (
 )
 
 const (
-	// tendEvery is how often a socket that is missing is made again.
-	tendEvery = 2 * time.Second
-	// lastWords is how long a call may take to be answered once the monitor stops.
-	lastWords = time.Second
+	// relistenEvery is how often a socket that is missing is made again.
+	relistenEvery = 2 * time.Second
+	// shutdownTimeout is how long a call may take to be answered once the monitor stops.
+	shutdownTimeout = time.Second
 )
 
 // Server answers for one monitor.
@@ -49,7 +49,7 @@ func (s *Server) Run(ctx context.Context, started func()) {
 			})
 		}
 		started()
-		if ctx.Err() != nil || (err != nil && !pace.Sleep(ctx, tendEvery)) {
+		if ctx.Err() != nil || (err != nil && !pace.Sleep(ctx, relistenEvery)) {
 			return
 		}
 	}
@@ -67,19 +67,19 @@ func (s *Server) serve(ctx context.Context, listening func()) error {
 	if err != nil {
 		return err
 	}
-	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: patience, ErrorLog: klog.NewStandardLogger("ERROR")}
+	server := &http.Server{Handler: s.handler(), ReadHeaderTimeout: answerTimeout, ErrorLog: klog.NewStandardLogger("ERROR")}
 	var serving sync.WaitGroup
 	defer serving.Wait()
 	serving.Go(func() { _ = server.Serve(listener) }) // it closes the listener, which the loop notices
 	listening()
-	for pace.Sleep(ctx, tendEvery) {
+	for pace.Sleep(ctx, relistenEvery) {
 		if !listener.InPlace() {
 			break
 		}
 	}
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWords)
+	closing, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
 	defer cancel()
-	if server.Shutdown(patience) != nil {
+	if server.Shutdown(closing) != nil {
 		_ = server.Close()
 	}
 	return nil

@@ -33,11 +33,11 @@ func examineAPI(ctx context.Context, connect func() (*kube.Client, error), featu
 	if len(missing) == 0 {
 		return []Finding{well(apiTopic, "all that these flags need are granted")}
 	}
-	return judgeMissing(missing)
+	return assessMissing(missing)
 }
 
-// judgeMissing gives one finding for each feature that is lost. Losing a report is less than losing a repair.
-func judgeMissing(missing []kube.Permission) (findings []Finding) {
+// assessMissing gives one finding for each feature that is lost. Losing a report is less than losing a repair.
+func assessMissing(missing []kube.Permission) (findings []Finding) {
 	lacks := map[kube.Feature][]string{}
 	var features []kube.Feature
 	for _, p := range missing {

@@ -18,7 +18,7 @@ const (
 	Fail Level = "FAIL" // a part of its job cannot be done
 )
 
-// Finding is one thing that was looked at. A lack has a consequence and a fix.
+// Finding is one thing that was examined. A lack has a consequence and a fix.
 type Finding struct {
 	Level       Level  `json:"level"`
 	Topic       string `json:"topic"`
@@ -42,7 +42,7 @@ type Options struct {
 	Features kube.Features
 }
 
-// Examine looks at the node as this process sees it.
+// Examine checks the node as this process sees it.
 func Examine(ctx context.Context, opts Options) []Finding {
 	privileges := readCapabilities()
 	forRepair := Warn
@@ -50,8 +50,8 @@ func Examine(ctx context.Context, opts Options) []Finding {
 		forRepair = Fail
 	}
 	return slices.Concat(
-		readKernel(privileges).judge(forRepair),
-		[]Finding{privileges.judge(forRepair), judgeHostPIDs(proc.SeesNode()), readSELinux().judge(), readInotify().judge(), examineStateDir(opts.StateDir)},
+		readKernel(privileges).assess(forRepair),
+		[]Finding{privileges.assess(forRepair), assessHostPIDs(proc.SeesNode()), readSELinux().assess(), readInotify().assess(), examineStateDir(opts.StateDir)},
 		examineKubelet(ctx, opts),
 		examineAPI(ctx, opts.Connect, opts.Features),
 	)

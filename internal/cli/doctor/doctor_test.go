@@ -14,10 +14,10 @@ import (
 
 // These are the nodes that a test cannot make. test/operator has those that it can.
 func TestEachLackHasItsLevelConsequenceAndFix(t *testing.T) {
-	old := kernel{release: "5.2", mayMount: true}.judge(Fail)
+	old := kernel{release: "5.2", mayMount: true}.assess(Fail)
 	require.Len(t, old, 3)
 	const reporting capabilities = 1<<unix.CAP_DAC_READ_SEARCH | 1<<unix.CAP_SYS_PTRACE | 1<<unix.CAP_SYS_ADMIN // the chart's default
-	rules := judgeFailover(
+	rules := assessFailover(
 		[]repair.Failover{{Driver: "d", Volumes: "*"}, {Driver: "d", Volumes: "v"}, {Driver: "other", Volumes: "*"}},
 		[]volume.Volume{{ID: volume.ID{Driver: "d", Handle: "v"}}})
 	for _, c := range []struct {
@@ -28,19 +28,19 @@ func TestEachLackHasItsLevelConsequenceAndFix(t *testing.T) {
 		{old[0], Fail, "no mount_setattr"},
 		{old[1], Warn, "no MOVE_MOUNT_BENEATH"},
 		{old[2], Warn, "no pidfd_open"},
-		{kernel{restrict: true, pidfd: true}.judge(Fail)[0], Warn, "cannot be asked"},
-		{kernel{restrict: true, pidfd: true, beneath: true}.judge(Fail)[0], OK, "has mount_setattr"},
-		{(^capabilities(1 << unix.CAP_SYS_PTRACE)).judge(Warn), Fail, "lacks CAP_SYS_PTRACE"},
-		{reporting.judge(Warn), Warn, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
-		{reporting.judge(Fail), Fail, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
-		{(reporting &^ (1 << unix.CAP_DAC_READ_SEARCH)).judge(Warn), Fail, "CAP_DAC_OVERRIDE"},
-		{kernel{}.judge(Warn)[0], Warn, "no mount_setattr"},
-		{selinux{true, "system_u:system_r:container_t:s0:c1,c2"}.judge(), Warn, "container_t"},
-		{selinux{true, ""}.judge(), Warn, "confined"},
-		{selinux{true, "system_u:system_r:spc_t:s0"}.judge(), OK, "spc_t"},
-		{selinux{false, "system_u:system_r:container_t:s0"}.judge(), OK, "not enforcing"},
-		{inotify{"128", "8192", unix.EMFILE}.judge(), Warn, "128 instances"},
-		{judgePropagation(mount.Entry{Slave: true, Shared: true}), Warn, "only receives"},
+		{kernel{restrict: true, pidfd: true}.assess(Fail)[0], Warn, "cannot be asked"},
+		{kernel{restrict: true, pidfd: true, beneath: true}.assess(Fail)[0], OK, "has mount_setattr"},
+		{(^capabilities(1 << unix.CAP_SYS_PTRACE)).assess(Warn), Fail, "lacks CAP_SYS_PTRACE"},
+		{reporting.assess(Warn), Warn, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
+		{reporting.assess(Fail), Fail, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
+		{(reporting &^ (1 << unix.CAP_DAC_READ_SEARCH)).assess(Warn), Fail, "CAP_DAC_OVERRIDE"},
+		{kernel{}.assess(Warn)[0], Warn, "no mount_setattr"},
+		{selinux{true, "system_u:system_r:container_t:s0:c1,c2"}.assess(), Warn, "container_t"},
+		{selinux{true, ""}.assess(), Warn, "confined"},
+		{selinux{true, "system_u:system_r:spc_t:s0"}.assess(), OK, "spc_t"},
+		{selinux{false, "system_u:system_r:container_t:s0"}.assess(), OK, "not enforcing"},
+		{inotify{"128", "8192", unix.EMFILE}.assess(), Warn, "128 instances"},
+		{assessPropagation(mount.Entry{Slave: true, Shared: true}), Warn, "only receives"},
 		{rules[0], OK, "failover[0]"},
 		{rules[1], Warn, "an earlier rule"},
 		{rules[2], Warn, "matches no volume"},

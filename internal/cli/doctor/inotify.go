@@ -38,7 +38,7 @@ func tryInotify() error {
 	return nil
 }
 
-func (i inotify) judge() Finding {
+func (i inotify) assess() Finding {
 	limits := fmt.Sprintf("the limits are %s instances and %s watches", i.maxInstances, i.maxWatches)
 	if i.err == nil {
 		return well("inotify", "there is room; "+limits)

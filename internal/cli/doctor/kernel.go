@@ -29,19 +29,19 @@ func readKernel(c capabilities) kernel {
 	}
 }
 
-func (k kernel) judge(forRepair Level) (findings []Finding) {
+func (k kernel) assess(forRepair Level) (findings []Finding) {
 	lack := func(level Level, found, consequence, fix string) {
 		findings = append(findings, Finding{level, "kernel", "Linux " + k.release + " " + found, consequence, fix})
 	}
 	if !k.restrict {
-		lack(forRepair, "has no mount_setattr", "the host is mended, but running containers keep the dead mount and get PodRestartNeeded",
+		lack(forRepair, "has no mount_setattr", "the host is repaired, but running containers keep the dead mount and get PodRestartNeeded",
 			"use Linux 5.12 or later, or restart those pods")
 	}
 	if !k.beneath && !k.mayMount {
 		lack(Warn, "cannot be asked about MOVE_MOUNT_BENEATH without CAP_SYS_ADMIN", "it is not known whether a container's mount is replaced without a gap",
 			"run this again with the monitor's privileges")
 	} else if !k.beneath {
-		lack(Warn, "has no MOVE_MOUNT_BENEATH", "a container's path is bare for a moment while its mount is replaced", "use Linux 6.5 or later")
+		lack(Warn, "has no MOVE_MOUNT_BENEATH", "a container's path has no mount for a moment while its mount is replaced", "use Linux 6.5 or later")
 	}
 	if !k.pidfd {
 		lack(Warn, "has no pidfd_open", "a FUSE daemon's exit may be noticed only at the next poll", "use Linux 5.3 or later, or a shorter --poll-interval")

@@ -13,12 +13,12 @@ import (
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
-// examineKubelet looks at kubelet's directory, and at the configuration in the light of its volumes.
+// examineKubelet checks kubelet's directory, and the configuration in the light of its volumes.
 func examineKubelet(ctx context.Context, opts Options) (findings []Finding) {
 	const topic = "kubelet directory"
-	volumes, censusErr := survey.List(ctx, opts.KubeletDir)
-	if censusErr != nil {
-		findings = append(findings, Finding{Fail, topic, censusErr.Error(), "no volume is watched",
+	volumes, listErr := survey.List(ctx, opts.KubeletDir)
+	if listErr != nil {
+		findings = append(findings, Finding{Fail, topic, listErr.Error(), "no volume is watched",
 			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"})
 	} else {
 		findings = append(findings, well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir))
@@ -31,15 +31,15 @@ func examineKubelet(ctx context.Context, opts Options) (findings []Finding) {
 		return append(findings, Finding{Fail, "configuration", err.Error(), "a monitor does not start, and one that runs keeps its old settings", "correct the file"})
 	}
 	findings = append(findings, well("configuration", opts.Config+" is valid"))
-	if censusErr == nil {
-		findings = append(findings, judgeFailover(policy.Failover, volumes)...)
+	if listErr == nil {
+		findings = append(findings, assessFailover(policy.Failover, volumes)...)
 	}
 	return findings
 }
 
 func examinePropagation(kubeletDir string) Finding {
 	pods, _ := filepath.Abs(filepath.Join(kubeletDir, "pods"))
-	pods, _ = filepath.EvalSymlinks(pods)       // the census has just been there,
+	pods, _ = filepath.EvalSymlinks(pods)       // the survey has just been there,
 	table, _ := mount.ReadTable(mount.OwnTable) // and has read this
 	var holder mount.Entry
 	for _, stack := range table.Visible() {
@@ -47,11 +47,11 @@ func examinePropagation(kubeletDir string) Finding {
 			holder = stack.Entry
 		}
 	}
-	return judgePropagation(holder)
+	return assessPropagation(holder)
 }
 
-// judgePropagation takes the mount that holds kubelet's pods.
-func judgePropagation(holder mount.Entry) Finding {
+// assessPropagation takes the mount that holds kubelet's pods.
+func assessPropagation(holder mount.Entry) Finding {
 	const (
 		topic = "mount propagation"
 		fix   = "mount kubelet's directory with mountPropagation: Bidirectional; on the host, make it shared with mount --make-rshared"
@@ -66,8 +66,8 @@ func judgePropagation(holder mount.Entry) Finding {
 	}
 }
 
-// judgeFailover gives each volume to the first rule that matches, as the healer does.
-func judgeFailover(rules []repair.Failover, volumes []volume.Volume) (findings []Finding) {
+// assessFailover gives each volume to the first rule that matches, as the healer does.
+func assessFailover(rules []repair.Failover, volumes []volume.Volume) (findings []Finding) {
 	const topic = "failover"
 	for i, rule := range rules {
 		matched, applied := 0, 0

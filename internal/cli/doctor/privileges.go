@@ -19,8 +19,8 @@ func readCapabilities() capabilities {
 
 func (c capabilities) has(capability int) bool { return c&(1<<capability) != 0 }
 
-// judge gives the level forRepair to a lack that leaves reporting whole.
-func (c capabilities) judge(forRepair Level) Finding {
+// assess gives the level forRepair to a lack that leaves reporting whole.
+func (c capabilities) assess(forRepair Level) Finding {
 	var held, missing, lost []string
 	for _, need := range []struct {
 		capability int
@@ -48,12 +48,12 @@ func (c capabilities) judge(forRepair Level) Finding {
 		"run as root; in a pod, set securityContext.privileged: true"}
 }
 
-func judgeHostPIDs(seesNode bool) Finding {
+func assessHostPIDs(seesNode bool) Finding {
 	if seesNode {
 		return well("host PIDs", "the node's processes are visible")
 	}
 	return Finding{Fail, "host PIDs", "only this container's processes are visible",
-		"running containers are not mended, and a hung mount is not replaced since its writers cannot be seen", "set hostPID: true on the pod"}
+		"running containers are not repaired, and a hung mount is not replaced since its writers cannot be seen", "set hostPID: true on the pod"}
 }
 
 type selinux struct {
@@ -66,7 +66,7 @@ func readSELinux() selinux {
 	return selinux{enforcing: readSetting("/sys/fs/selinux/enforce") == "1", label: readSetting("/proc/self/attr/current")}
 }
 
-func (s selinux) judge() Finding {
+func (s selinux) assess() Finding {
 	parts := strings.Split(s.label, ":")
 	switch {
 	case !s.enforcing:

@@ -1,3 +1,3 @@
-// Package survey takes one look at a node's volumes, for the commands that need
-// no running monitor. It keeps no state and repairs nothing.
+// Package survey checks a node's volumes once, for the commands that need
+// no running monitor. It writes nothing and repairs nothing.
 package survey

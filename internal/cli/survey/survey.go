@@ -9,6 +9,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/probechild"
 	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
@@ -20,16 +21,30 @@ import (
 // slack is what a survey may take beyond its probes.
 const slack = 10 * time.Second
 
-// Probe probes each of the node's volumes once, and keeps no state. It returns
+// Options says where the volumes are, and how to probe them.
+type Options struct {
+	KubeletDir string
+	// StateDir is read for what the monitors know of pods. Config is their configuration file, if there is one.
+	StateDir, Config string
+	ProbeTimeout     time.Duration
+}
+
+// Probe probes each of the node's volumes once. It returns
 // even if a volume hangs: what is stuck is a child, for which nobody waits.
-func Probe(ctx context.Context, kubeletDir string, probeTimeout time.Duration) ([]volume.Volume, error) {
+func Probe(ctx context.Context, opts Options) ([]volume.Volume, error) {
+	settings, err := config.Open(opts.Config)
+	if err != nil {
+		return nil, err
+	}
 	ctx, cancel := context.WithCancel(ctx)
 	var probing sync.WaitGroup
 	defer probing.Wait()
 	defer cancel()
 	prober := &probechild.Prober{}
 	probing.Go(func() { prober.Run(ctx) })
-	return once(ctx, registry.VolumeOptions{KubeletDir: kubeletDir, Probe: prober.Probe, ProbeTimeout: probeTimeout})
+	return once(ctx, registry.VolumeOptions{
+		KubeletDir: opts.KubeletDir, StateDir: opts.StateDir, Probe: prober.Probe, ProbeTimeout: opts.ProbeTimeout, ProbeFile: settings.ProbeFile,
+	})
 }
 
 // List lists the node's volumes without probing any.
@@ -64,7 +79,7 @@ func once(ctx context.Context, opts registry.VolumeOptions) ([]volume.Volume, er
 	}()
 	select {
 	case <-ctx.Done():
-		return nil, fmt.Errorf("looking at the volumes in %s: %w", opts.KubeletDir, context.Cause(ctx))
+		return nil, fmt.Errorf("checking the volumes in %s: %w", opts.KubeletDir, context.Cause(ctx))
 	case o := <-done:
 		return o.volumes, o.err
 	}

@@ -12,10 +12,10 @@ func (t Terminal) Doctor(findings []doctor.Finding, output Output) (fit bool, er
 		return fit, printJSON(t, findings)
 	}
 	for _, f := range findings {
-		t.say("%-5s %-18s %s", f.Level, f.Topic, f.Found)
+		t.printf("%-5s %-18s %s", f.Level, f.Topic, f.Found)
 		if f.Level != doctor.OK {
-			t.say("%24s Consequence: %s", "", f.Consequence)
-			t.say("%24s Fix: %s", "", f.Fix)
+			t.printf("%24s Consequence: %s", "", f.Consequence)
+			t.printf("%24s Fix: %s", "", f.Fix)
 		}
 	}
 	return fit, nil

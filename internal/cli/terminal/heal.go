@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/csi-medic/csi-medic/internal/cli/control"
+	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -31,6 +33,7 @@ func (t Terminal) Heal(ctx context.Context, opts HealOptions) error {
 		return err
 	}
 	var reply control.HealReply
+	var asked control.Monitor
 	for i, m := range able {
 		next, err := m.Monitor.Heal(ctx, control.HealRequest{Volume: id, DryRun: opts.DryRun})
 		if err != nil {
@@ -39,13 +42,31 @@ func (t Terminal) Heal(ctx context.Context, opts HealOptions) error {
 		// Another monitor may hold the driver's lock, or know the requests.
 		passed := len(next.Steps) == 0 && (next.Cause == event.OtherHealer || next.Cause == event.NoRequest)
 		if i == 0 || !passed || next.Cause == event.NoRequest {
-			reply = next
+			reply, asked = next, m.Monitor
 		}
 		if !passed {
 			break
 		}
 	}
-	return t.showHeal(id, reply, opts.DryRun)
+	if err := t.showHeal(id, reply, opts.DryRun); err != nil {
+		return err
+	}
+	t.showFaultsLeft(ctx, asked, id)
+	return nil
+}
+
+// showFaultsLeft keeps "works again" from being taken for an all-clear for every pod.
+func (t Terminal) showFaultsLeft(ctx context.Context, m control.Monitor, id volume.ID) {
+	status, err := m.Status(ctx)
+	if err != nil {
+		t.warnf(`%v; "csi-medic status" shows whether every pod can use the volume`, err)
+	}
+	for _, v := range status.Volumes {
+		if v.ID == id && len(v.PodFaults) > 0 {
+			t.printf("These pods cannot use it, and no remount will help them:")
+			t.showPodFaults([]report.VolumeStatus{v}, time.Now())
+		}
+	}
 }
 
 // choose finds the volume, and the monitors that see it. Those come first that
@@ -107,14 +128,14 @@ func resolve(monitors []running, opts HealOptions) (volume.ID, error) {
 
 func (t Terminal) showHeal(id volume.ID, reply control.HealReply, dryRun bool) error {
 	if reply.Unneeded {
-		t.say("Volume %s is not unhealthy. Nothing was done.", id.Handle)
+		t.printf("Volume %s is not unhealthy. Nothing was done.", id.Handle)
 		return nil
 	}
 	if len(reply.Steps) > 0 {
-		t.say("Steps for volume %s of %s:", id.Handle, id.Driver)
+		t.printf("Steps for volume %s of %s:", id.Handle, id.Driver)
 	}
 	for i, step := range reply.Steps {
-		t.say("  %d. %s", i+1, step)
+		t.printf("  %d. %s", i+1, step)
 	}
 	switch {
 	case reply.Error != "" && dryRun:
@@ -122,9 +143,9 @@ func (t Terminal) showHeal(id volume.ID, reply control.HealReply, dryRun bool) e
 	case reply.Error != "":
 		return fmt.Errorf("volume %s was not repaired: %s", id.Handle, reply.Error)
 	case dryRun:
-		t.say("This was a dry run. Nothing was done.")
+		t.printf("This was a dry run. Nothing was done.")
 	default:
-		t.say("Volume %s works again.", id.Handle)
+		t.printf("Volume %s works again.", id.Handle)
 	}
 	return nil
 }

@@ -27,7 +27,7 @@ func (t Terminal) findMonitors(ctx context.Context, stateDir string) (monitors [
 			continue
 		}
 		silent = append(silent, a.Monitor.Socket())
-		t.warn("%v", a.Err)
+		t.warnf("%v", a.Err)
 	}
 	if len(monitors) == 0 {
 		return nil, nil, fmt.Errorf(`no monitor answers in %s; give the monitor's --state-dir, or use "csi-medic check", which needs none`, stateDir)

@@ -20,21 +20,21 @@ func (t Terminal) SetPause(ctx context.Context, stateDir string, on bool) error 
 		return advise(fmt.Errorf(`switching the emergency stop, as "paused" in the configuration also does: %w`, err))
 	}
 	if on {
-		t.say(`Paused: no repair or eviction starts on this node until "csi-medic resume" or a reboot. Reporting goes on.`)
+		t.printf(`Paused: no repair or eviction starts on this node until "csi-medic resume" or a reboot. Reporting goes on.`)
 	} else {
-		t.say("Resumed.")
+		t.printf("Resumed.")
 	}
 	answers, err := control.AnnouncePause(ctx, stateDir)
 	if err != nil {
-		t.warn("the monitors were not told, and will notice by themselves: %v", err)
+		t.warnf("the monitors were not told, and will notice by themselves: %v", err)
 	} else if len(answers) == 0 {
-		t.warn("no monitor is running in %s; this holds for any that starts there", stateDir)
+		t.warnf("no monitor is running in %s; this holds for any that starts there", stateDir)
 	}
 	for _, a := range answers {
 		if a.Err != nil {
-			t.warn("%v; it will notice by itself", a.Err)
+			t.warnf("%v; it will notice by itself", a.Err)
 		} else if a.Reply.Paused && !on {
-			t.warn(`the monitor at %s stays paused, since its configuration file says "paused: true"`, a.Monitor.Socket())
+			t.warnf(`the monitor at %s stays paused, since its configuration file says "paused: true"`, a.Monitor.Socket())
 		}
 	}
 	return nil

@@ -11,6 +11,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // maxEvents is how many events the table shows. JSON has all that are kept.
@@ -38,7 +39,7 @@ func (t Terminal) Status(ctx context.Context, stateDir string, output Output) er
 	}
 	for i, status := range node.Monitors {
 		if i > 0 {
-			t.say("")
+			t.printf("")
 		}
 		t.showMonitor(status, time.Now())
 	}
@@ -48,23 +49,23 @@ func (t Terminal) Status(ctx context.Context, stateDir string, output Output) er
 func (t Terminal) showMonitor(s report.Status, now time.Time) {
 	role := "reports only"
 	if len(s.Heals) > 0 {
-		role = "heals " + strings.Join(s.Heals, ",")
+		role = "repairs " + strings.Join(s.Heals, ",")
 	}
 	if s.Proxy != "" {
 		role += ", in front of " + s.Proxy
 	}
-	t.say("Monitor %s on %s: process %d, up %s, %s", s.Version, s.Node, s.PID, brief(now.Sub(s.Started)), role)
+	t.printf("Monitor %s on %s: process %d, up %s, %s", s.Version, s.Node, s.PID, brief(now.Sub(s.Started)), role)
 	if s.Paused {
-		t.say("PAUSED: nothing is repaired or evicted")
+		t.printf("PAUSED: nothing is repaired or evicted")
 	}
 	if s.ConfigError != "" {
-		t.say("Configuration rejected: %s", s.ConfigError)
+		t.printf("Configuration rejected: %s", s.ConfigError)
 	}
 	for _, watch := range s.Degraded {
-		t.say("Degraded: %s: %s", strings.TrimSpace(string(watch.Source)+" "+watch.Path), watch.Error)
+		t.printf("Degraded: %s: %s", strings.TrimSpace(string(watch.Source)+" "+watch.Path), watch.Error)
 	}
 	if len(s.Providers)+len(s.Volumes) == 0 {
-		t.say("No providers and no volumes.")
+		t.printf("No providers and no volumes.")
 	}
 
 	var providers, events [][]string
@@ -93,10 +94,25 @@ func (t Terminal) showVolumes(volumes []report.VolumeStatus, now time.Time) {
 		})
 	}
 	t.table("VOLUME\tDRIVER\tCONDITION\tREASON\tSINCE\tPODS\tATTEMPTS\tNEXT RETRY\tNOTE", rows)
+	t.showPodFaults(volumes, now)
+}
+
+func (t Terminal) showPodFaults(volumes []report.VolumeStatus, now time.Time) {
+	var rows [][]string
+	for _, v := range volumes {
+		for _, f := range v.PodFaults {
+			restart := map[bool]string{true: "needed", false: "no"}[f.RestartNeeded]
+			if !f.RestartNeeded && f.Cause == event.OpenFiles {
+				restart = "not yet"
+			}
+			rows = append(rows, []string{cmp.Or(f.PodName, f.Pod), v.Handle, string(f.Cause), brief(now.Sub(f.Since)), restart, f.Detail})
+		}
+	}
+	t.table("POD\tVOLUME\tCAUSE\tSINCE\tRESTART\tDETAIL", rows)
 }
 
 func worstFirst(volumes []report.VolumeStatus) []report.VolumeStatus {
-	order := []volume.Condition{volume.Unhealthy, volume.Unknown, volume.Healthy}
+	order := []volume.Condition{volume.Unhealthy, volume.Impaired, volume.Unknown, volume.Healthy}
 	return slices.SortedStableFunc(slices.Values(volumes), func(a, b report.VolumeStatus) int {
 		return cmp.Compare(slices.Index(order, a.Condition), slices.Index(order, b.Condition))
 	})
@@ -121,6 +137,9 @@ func noteOn(v report.VolumeStatus) string {
 	var notes []string
 	if v.Alternative > 0 {
 		notes = append(notes, strings.TrimSpace(fmt.Sprintf("on alternative %d %s", v.Alternative, v.Address)))
+	}
+	if v.Condition == volume.Unknown && v.Error != "" {
+		notes = append(notes, v.Error)
 	}
 	if v.Stalled {
 		notes = append(notes, "stalled")

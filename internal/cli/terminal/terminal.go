@@ -48,13 +48,13 @@ func Harmless(err error) error {
 	return errors.New(printable.Escape(err.Error()))
 }
 
-// say prints one line.
-func (t Terminal) say(format string, args ...any) {
+// printf prints one line.
+func (t Terminal) printf(format string, args ...any) {
 	_, _ = fmt.Fprintln(t.Out, printable.Escape(fmt.Sprintf(format, args...)))
 }
 
-func (t Terminal) warn(format string, args ...any) {
-	Terminal{Out: t.Err}.say("csi-medic: "+format, args...)
+func (t Terminal) warnf(format string, args ...any) {
+	Terminal{Out: t.Err}.printf("csi-medic: "+format, args...)
 }
 
 // table prints a blank line and the rows under a heading, unless there are none.

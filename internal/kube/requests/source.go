@@ -17,7 +17,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/kube/pods"
 	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	repair "github.com/csi-medic/csi-medic/recover"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
@@ -36,7 +36,7 @@ type Source struct {
 }
 
 // AskDrivers returns a Source.Capabilities.
-func AskDrivers(drivers *registry.Clients) func(context.Context, string) ([]Capability, error) {
+func AskDrivers(drivers *clients.Cache) func(context.Context, string) ([]Capability, error) {
 	return func(ctx context.Context, driver string) ([]Capability, error) {
 		conn, err := drivers.Get(ctx, driver)
 		if err != nil {

@@ -44,7 +44,7 @@ groups:
     labels:
       severity: critical
     annotations:
-      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being mended.
+      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is not being repaired.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicrecoverystalled
 
   - alert: CSIMedicVolumeFlapping
@@ -54,7 +54,7 @@ groups:
     labels:
       severity: warning
     annotations:
-      summary: Volumes of {{ $labels.driver }} on {{ $labels.node }} keep failing and being mended.
+      summary: Volumes of {{ $labels.driver }} on {{ $labels.node }} keep failing and being repaired.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeflapping
 
   - alert: CSIMedicVolumeFailedOver
@@ -65,17 +65,38 @@ groups:
       summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} is mounted from alternative {{ $value }}.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumefailedover
 
-  # The second half catches an event that came before the first scrape.
+  - alert: CSIMedicVolumeUnknown
+    expr: |
+      group by (node, driver, volume) (csi_medic_volume_condition{condition="Unknown"})
+    for: 15m
+    labels:
+      severity: warning
+    annotations:
+      summary: Volume {{ $labels.volume }} of {{ $labels.driver }} on {{ $labels.node }} cannot be probed, so a fault would go unnoticed.
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicvolumeunknown
+
+  - alert: CSIMedicPodRestartNeeded
+    expr: |
+      max by (node, driver, volume, cause) (csi_medic_pods_restart_needed) > 0
+    labels:
+      severity: warning
+    annotations:
+      summary: Pods on {{ $labels.node }} cannot use volume {{ $labels.volume }} of {{ $labels.driver }} until they restart ({{ $labels.cause }}).
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
+
+  # For a monitor that is too old to have that gauge, and so has no PodRecovered either.
+  # In this rule and the next two, the half after "or" catches an event that came before the first scrape.
   - alert: CSIMedicPodRestartNeeded
     expr: |
       max by (node) (
         increase(csi_medic_events_total{event="PodRestartNeeded"}[15m]) > 0
         or (csi_medic_events_total{event="PodRestartNeeded"} > 0 unless csi_medic_events_total{event="PodRestartNeeded"} offset 15m)
       )
+      unless on (node) csi_medic_events_total{event="PodRecovered"}
     labels:
       severity: warning
     annotations:
-      summary: A pod on {{ $labels.node }} cannot be mended in place.
+      summary: A pod on {{ $labels.node }} cannot be repaired in place.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicpodrestartneeded
 
   - alert: CSIMedicFilesLeftBehind

@@ -49,6 +49,13 @@ spec:
         - --probe-timeout={{ .Values.probeTimeout }}
         - --hang-grace={{ .Values.hangGrace }}
         - --stall-after={{ .Values.stallAfter }}
+        {{- /* An upgrade with --reuse-values lacks these two. */}}
+        {{- with .Values.mountWait }}
+        - --mount-wait={{ . }}
+        {{- end }}
+        {{- with .Values.reopenGrace }}
+        - --reopen-grace={{ . }}
+        {{- end }}
         - --kube-events={{ .Values.events.enabled }}
         - --pod-condition={{ .Values.podCondition.enabled }}
         {{- range .Values.heal }}
