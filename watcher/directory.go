@@ -17,8 +17,8 @@ import (
 )
 
 // directorySources returns a source for each directory, so that one that
-// cannot be watched degrades alone. A mount on the way to a directory gives no
-// event, so the way is checked again each interval.
+// cannot be watched degrades alone. A mount over a directory or its parent gives no
+// event, so the path is resolved again each interval.
 func directorySources(dirs []string, interval time.Duration) []source {
 	sources := make([]source, len(dirs))
 	for i, dir := range dirs {
@@ -30,12 +30,12 @@ func directorySources(dirs []string, interval time.Duration) []source {
 	return sources
 }
 
-// directory watches one directory, the way to it, and the way to what its links point at.
+// directory watches one directory, its parents, and those of what its links point at.
 type directory struct {
-	path   string
-	give   func(Hint)
-	notify *fsnotify.Watcher
-	ways   directoryWays
+	path       string
+	give       func(Hint)
+	notify     *fsnotify.Watcher
+	resolution pathResolution
 }
 
 func (d *directory) watch(ctx context.Context, interval time.Duration, watching func()) (err error) {
@@ -68,7 +68,7 @@ func (d *directory) watch(ctx context.Context, interval time.Duration, watching 
 		case change := <-d.notify.Events:
 			err = d.handle(change)
 		case <-tick.C:
-			if !d.ways.equal(surveyDirectory(d.path)) {
+			if !d.resolution.equal(resolveDirectory(d.path)) {
 				err = d.rearm()
 			}
 		case <-ctx.Done():
@@ -83,16 +83,16 @@ func (d *directory) watch(ctx context.Context, interval time.Duration, watching 
 
 func (d *directory) handle(change fsnotify.Event) error {
 	path := filepath.Clean(change.Name) // fsnotify spells an entry of the root "//name"
-	isEntry := path != d.ways.real && filepath.Dir(path) == d.ways.real
+	isEntry := path != d.resolution.real && filepath.Dir(path) == d.resolution.real
 	if isEntry {
 		d.give(Hint{Kind: PathChanged, Path: filepath.Join(d.path, filepath.Base(path))})
 	}
-	leadsTo, onTheWay := d.ways.steps[path]
+	leadsTo, traversed := d.resolution.steps[path]
 	for _, watched := range leadsTo {
 		d.give(Hint{Kind: PathChanged, Path: watched})
 	}
 	replaced := change.Has(fsnotify.Create | fsnotify.Remove | fsnotify.Rename)
-	if replaced && (onTheWay || isEntry && isLink(path)) {
+	if replaced && (traversed || isEntry && isLink(path)) {
 		return d.rearm()
 	}
 	return nil
@@ -105,24 +105,24 @@ func (d *directory) rearm() error {
 	return err
 }
 
-// arm sets the watches, and starts over if the ways changed meanwhile.
+// arm sets the watches, and starts over if the path resolves differently by then.
 func (d *directory) arm() error {
-	for ways := surveyDirectory(d.path); ; {
+	for resolution := resolveDirectory(d.path); ; {
 		for _, dir := range d.notify.WatchList() {
 			_ = d.notify.Remove(dir) // fails if the directory took its watch with it
 		}
-		for _, dir := range ways.dirs {
+		for _, dir := range resolution.dirs {
 			err := d.notify.Add(dir.path)
 			switch {
 			case err == nil, errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
-			case errors.Is(err, fs.ErrPermission) && dir.path != ways.real:
+			case errors.Is(err, fs.ErrPermission) && dir.path != resolution.real:
 				// Passing through a directory takes less than watching it.
 			default:
 				return inotifyError(dir.path, err)
 			}
 		}
-		d.ways = ways
-		if ways = surveyDirectory(d.path); ways.equal(d.ways) {
+		d.resolution = resolution
+		if resolution = resolveDirectory(d.path); resolution.equal(d.resolution) {
 			return nil
 		}
 	}

@@ -15,7 +15,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/test/provider"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -28,7 +28,7 @@ type bed struct {
 	ctx                    context.Context
 	root                   string
 	first, second, relayed string
-	opts                   registry.ClientOptions
+	opts                   clients.Options
 	events                 chan event.Event
 }
 
@@ -48,7 +48,7 @@ func newBed(t testing.TB) *bed {
 	return &bed{
 		t: t, ctx: ctx, root: root,
 		first: root + "/first/vault.sock", second: root + "/second/vault.sock", relayed: root + "/relay/vault.sock",
-		opts:   registry.ClientOptions{Dirs: []string{root + "/first", root + "/second"}, PollInterval: time.Hour},
+		opts:   clients.Options{Dirs: []string{root + "/first", root + "/second"}, PollInterval: time.Hour},
 		events: make(chan event.Event, 16),
 	}
 }
@@ -56,7 +56,7 @@ func newBed(t testing.TB) *bed {
 // start runs a relay, and returns the function that ends it cleanly.
 func (b *bed) start() (stop func()) {
 	b.t.Helper()
-	providers := registry.NewProviders(b.opts)
+	providers := clients.NewProviders(b.opts)
 	relay, err := New(b.root+"/relay", providers, func(e event.Event) { b.events <- e })
 	require.NoError(b.t, err)
 	relay.grace = time.Hour

@@ -10,19 +10,17 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-const (
-	// exitGrace is how long calls in flight may delay a clean exit.
-	exitGrace = 10 * time.Second
-)
+// exitGrace is how long calls in flight may delay a clean exit.
+const exitGrace = 10 * time.Second
 
 // Relay serves NAME.sock in one directory for each provider.
 type Relay struct {
 	dir       string
-	providers *registry.Clients
+	providers *clients.Cache
 	events    event.Sink
 	grace     time.Duration
 	started   chan struct{}
@@ -35,7 +33,7 @@ type Relay struct {
 //
 // events receives WatchDegraded when a provider's socket cannot be served later
 // on, and WatchRestored when it can again.
-func New(dir string, providers *registry.Clients, events event.Sink) (*Relay, error) {
+func New(dir string, providers *clients.Cache, events event.Sink) (*Relay, error) {
 	r := &Relay{
 		dir: dir, providers: providers, events: events,
 		grace: exitGrace, started: make(chan struct{}), routes: map[string]*route{},
@@ -84,7 +82,7 @@ func (r *Relay) path(name string) string { return filepath.Join(r.dir, name+".so
 func (r *Relay) leftovers() (names []string, err error) {
 	entries, err := os.ReadDir(r.dir)
 	for _, entry := range entries {
-		if name, ok := registry.ProviderOf(entry.Name()); ok {
+		if name, ok := clients.ProviderOf(entry.Name()); ok {
 			names = append(names, name)
 		}
 	}
@@ -114,7 +112,7 @@ func (r *Relay) Run(ctx context.Context) error {
 		changed := r.providers.Changed()
 		r.follow(ctx)
 		for _, route := range r.routes {
-			r.report(route, route.serve())
+			route.state.Note(route.serve())
 		}
 		if done {
 			close(r.started)
@@ -140,20 +138,9 @@ func (r *Relay) follow(ctx context.Context) {
 
 func (r *Relay) route(ctx context.Context, name string) *route {
 	if r.routes[name] == nil {
-		r.routes[name] = newRoute(ctx, name, r.path(name), r.providers)
+		r.routes[name] = newRoute(ctx, name, r.path(name), r.providers, r.events)
 	}
 	return r.routes[name]
-}
-
-// report emits an event when a route starts or ceases to fail.
-func (r *Relay) report(route *route, err error) {
-	switch {
-	case err != nil && !route.failing:
-		r.events.Emit(event.WatchDegraded{Source: event.SourceRelay, Path: route.path, Error: err.Error()})
-	case err == nil && route.failing:
-		r.events.Emit(event.WatchRestored{Source: event.SourceRelay, Path: route.path})
-	}
-	route.failing = err != nil
 }
 
 func (r *Relay) handOver() (err error) {

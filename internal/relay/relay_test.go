@@ -14,7 +14,7 @@ import (
 	"google.golang.org/grpc/status"
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -209,7 +209,7 @@ func TestNewSaysWhyItCannotServe(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBed(t)
-			_, err := New(dir(b), registry.NewProviders(b.opts), nil)
+			_, err := New(dir(b), clients.NewProviders(b.opts), nil)
 			assert.ErrorContains(t, err, want)
 		})
 	}

@@ -10,9 +10,11 @@ import (
 
 	"google.golang.org/grpc"
 
+	"github.com/csi-medic/csi-medic/internal/degraded"
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // route is the relay's socket for one provider.
@@ -24,13 +26,14 @@ type route struct {
 	server   *forward.Server
 	listener *socket.Listener
 	serving  sync.WaitGroup
-	failing  bool
+	state    degraded.Watch
 }
 
 // newRoute returns a route that does not listen yet. Its calls wait for an
 // absent provider only until running ends.
-func newRoute(running context.Context, name, path string, providers *registry.Clients) *route {
+func newRoute(running context.Context, name, path string, providers *clients.Cache, events event.Sink) *route {
 	r := &route{path: path, target: filepath.Join(providers.Dirs()[0], filepath.Base(path)), access: socket.Private()}
+	r.state = degraded.Watch{Events: events, Source: event.SourceRelay, Path: path}
 	if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
 		r.target = target
 	}

@@ -73,8 +73,8 @@ func open(ctx context.Context, t *testing.T, conn *grpc.ClientConn) grpc.ClientS
 	return stream
 }
 
-// bothWays runs a test for a call that is passed on, and for one that a handler passes on.
-func bothWays(t *testing.T, test func(t *testing.T, unary map[string]Handler)) {
+// withAndWithoutHandler runs a test for a call that is passed on, and for one that a handler passes on.
+func withAndWithoutHandler(t *testing.T, test func(t *testing.T, unary map[string]Handler)) {
 	t.Run("passed", func(t *testing.T) { test(t, nil) })
 	t.Run("taken over", func(t *testing.T) {
 		test(t, map[string]Handler{method: func(ctx context.Context, request []byte, next Next) ([]byte, error) {
@@ -84,7 +84,7 @@ func bothWays(t *testing.T, test func(t *testing.T, unary map[string]Handler)) {
 }
 
 func TestCallKeepsItsMetadataDeadlineHeadersAndTrailers(t *testing.T) {
-	bothWays(t, func(t *testing.T, unary map[string]Handler) {
+	withAndWithoutHandler(t, func(t *testing.T, unary map[string]Handler) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		want, _ := ctx.Deadline()
@@ -113,7 +113,7 @@ func TestCallKeepsItsMetadataDeadlineHeadersAndTrailers(t *testing.T) {
 }
 
 func TestEmptyMessagesPass(t *testing.T) {
-	bothWays(t, func(t *testing.T, unary map[string]Handler) {
+	withAndWithoutHandler(t, func(t *testing.T, unary map[string]Handler) {
 		conn, _ := front(t, unary, echo)
 		reply, err := Invoke(t.Context(), conn, method, nil)
 		require.NoError(t, err)
@@ -124,7 +124,7 @@ func TestEmptyMessagesPass(t *testing.T) {
 func TestStatusKeepsItsDetails(t *testing.T) {
 	want, err := status.New(codes.PermissionDenied, "not yours").WithDetails(wrapperspb.String("detail"))
 	require.NoError(t, err)
-	bothWays(t, func(t *testing.T, unary map[string]Handler) {
+	withAndWithoutHandler(t, func(t *testing.T, unary map[string]Handler) {
 		conn, _ := front(t, unary, func(stream grpc.ServerStream) error {
 			stream.SetTrailer(metadata.Pairs("tail", "t"))
 			return want.Err()
@@ -157,7 +157,7 @@ func TestStreamsPassInBothDirections(t *testing.T) {
 }
 
 func TestCancellingReachesTheCallee(t *testing.T) {
-	bothWays(t, func(t *testing.T, unary map[string]Handler) {
+	withAndWithoutHandler(t, func(t *testing.T, unary map[string]Handler) {
 		ctx, cancel := context.WithCancel(t.Context())
 		ended := make(chan struct{})
 		conn, _ := front(t, unary, func(stream grpc.ServerStream) error {
@@ -210,7 +210,7 @@ func TestFailureToConnectIsUnavailable(t *testing.T) {
 
 func TestMessagesPassUpToTheLimit(t *testing.T) {
 	big := make([]byte, MaxMessageSize+1)
-	bothWays(t, func(t *testing.T, unary map[string]Handler) {
+	withAndWithoutHandler(t, func(t *testing.T, unary map[string]Handler) {
 		conn, _ := front(t, unary, echo)
 		reply, err := Invoke(t.Context(), conn, method, big[1:])
 		require.NoError(t, err)
