@@ -1,7 +1,5 @@
 // Package csiproxy is the CSI endpoint in front of an unmodified driver.
 //
-// It passes every call through. On the way it records the requests that mount a
-// volume, keeps kubelet's calls and repairs apart, and adds the volume's
-// condition to the answers about health. No answer waits for a volume: the
-// condition is the one that package registry has stored.
+// It listens where kubelet calls and passes every call on. What it does with
+// the calls that concern mounts and health is left to package intercept.
 package csiproxy

@@ -9,13 +9,15 @@ import (
 	"sync"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 
+	"github.com/csi-medic/csi-medic/internal/intercept"
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -27,26 +29,18 @@ type Options struct {
 	// Address is the driver's socket and Listen the proxy's, as a path or a unix:// address.
 	Address, Listen string
 	// Driver is a client cache for Address. It must run for longer than the proxy.
-	Driver   *registry.Clients
+	Driver   *clients.Cache
 	StateDir string
 	Events   event.Sink
-	// Identified is called when the driver has first said its name.
+	// Identified is called when the driver's name is first known, and when it changes.
 	Identified func(name string)
 }
 
 // Proxy serves one driver's CSI endpoint.
 type Proxy struct {
-	opts     Options
+	driver   *clients.Cache
 	listener *socket.Listener
-	volumes  *registry.Volumes
-	records  *recorder
-	started  chan struct{}
-	asking   inquiries
-
-	mu    sync.Mutex
-	known identity // the zero value until the driver has answered
-	// identified is closed once it has.
-	identified chan struct{}
+	node     *intercept.Node
 }
 
 // New checks the sockets and listens. Calls wait until Run.
@@ -65,7 +59,9 @@ func New(opts Options) (*Proxy, error) {
 	if file, err := os.Stat(opts.Address); err == nil && file.Mode().Type() != os.ModeSocket {
 		return nil, fmt.Errorf("the driver's address %s is not a socket", opts.Address)
 	}
-	records, err := newRecorder(opts.StateDir, opts.Events)
+	node, err := intercept.New(intercept.Options{
+		Address: opts.Address, Driver: opts.Driver, StateDir: opts.StateDir, Events: opts.Events, Identified: opts.Identified,
+	})
 	if err != nil {
 		return nil, err
 	}
@@ -73,7 +69,7 @@ func New(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{opts: opts, listener: listener, records: records, started: make(chan struct{}), identified: make(chan struct{})}, nil
+	return &Proxy{driver: opts.Driver, listener: listener, node: node}, nil
 }
 
 func socketPath(address string) (string, error) {
@@ -96,28 +92,27 @@ func resolve(path string) string {
 func (p *Proxy) Close() { _ = p.listener.Close() }
 
 // Started is closed once the driver has been asked its name, with or without an answer.
-func (p *Proxy) Started() <-chan struct{} { return p.started }
+func (p *Proxy) Started() <-chan struct{} { return p.node.Started() }
+
+// Serves reports whether driver is the one behind the proxy. None is until it has answered.
+func (p *Proxy) Serves(driver string) bool { return p.node.Serves(driver) }
+
+// Requests is a volume.RequestSource of the requests that have passed through.
+func (p *Proxy) Requests(ctx context.Context, v volume.Volume) (volume.Requests, error) {
+	return p.node.Requests(ctx, v)
+}
 
 // Run serves until ctx ends, and tells volumes of kubelet's calls.
 func (p *Proxy) Run(ctx context.Context, volumes *registry.Volumes) error {
-	p.volumes = volumes
-	server := forward.NewServer(forward.Options{Connect: p.connect, Unary: map[string]forward.Handler{
-		csi.Node_NodeStageVolume_FullMethodName:     p.stage,
-		csi.Node_NodeUnstageVolume_FullMethodName:   p.unstage,
-		csi.Node_NodePublishVolume_FullMethodName:   p.publish,
-		csi.Node_NodeUnpublishVolume_FullMethodName: p.unpublish,
-		csi.Node_NodeExpandVolume_FullMethodName:    p.expand,
-		csi.Node_NodeGetCapabilities_FullMethodName: p.capabilities,
-		csi.Node_NodeGetVolumeStats_FullMethodName:  p.stats,
-		healthMethod: p.health,
-	}})
+	server := forward.NewServer(forward.Options{Connect: p.connect, Unary: p.node.Handlers()})
 	ctx, cancel := context.WithCancel(ctx)
+	serving, drained := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
-	running.Go(func() { p.followDriver(ctx) })
+	running.Go(func() { p.node.Run(serving, volumes) })
 	running.Go(func() {
+		defer drained()
 		<-ctx.Done()
 		server.Shutdown(drainTime)
-		p.asking.stop()
 	})
 	err := server.Serve(p.listener)
 	cancel()
@@ -126,10 +121,5 @@ func (p *Proxy) Run(ctx context.Context, volumes *registry.Volumes) error {
 }
 
 func (p *Proxy) connect(ctx context.Context) (grpc.ClientConnInterface, error) {
-	return p.opts.Driver.Await(ctx, "")
-}
-
-// Requests is a registry.RequestSource of the requests that have passed through.
-func (p *Proxy) Requests(_ context.Context, volume registry.Volume) (registry.Requests, error) {
-	return p.records.requests(volume.ID)
+	return p.driver.Await(ctx, "")
 }

@@ -1,4 +1,4 @@
-package csiproxy
+package requests
 
 import (
 	"maps"
@@ -8,6 +8,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -18,13 +19,13 @@ const (
 
 // recordFile is the stored form of one volume's requests.
 type recordFile struct {
-	Volume registry.VolumeID   `json:"volume"`
-	Paths  map[string]recorded `json:"paths"`
+	Volume volume.ID         `json:"volume"`
+	Paths  map[string]Record `json:"paths"`
 }
 
-// recorded is the last successful call for one path.
-type recorded struct {
-	Kind registry.MountKind `json:"kind"`
+// Record is the last successful call for one path.
+type Record struct {
+	Kind volume.MountKind `json:"kind"`
 	// Request is in protobuf's wire format, so that fields unknown to this release
 	// survive. It is left out for a raw block volume, and for secrets off tmpfs.
 	Request []byte `json:"request,omitempty"`
@@ -32,13 +33,14 @@ type recorded struct {
 	// Mounted is true if the call left a mount at the path.
 	Mounted bool `json:"mounted,omitempty"`
 
-	secret bool
+	// Secret is true if Request holds one.
+	Secret bool `json:"-"`
 }
 
-func (r *recorder) path(id registry.VolumeID) string { return id.StatePath(r.stateDir, recordsKind) }
+func (r *Recorder) path(id volume.ID) string { return id.StatePath(r.stateDir, recordsKind) }
 
-// restore loads a driver's files, and returns the calls whose mounts should still be there.
-func (r *recorder) restore(driver string) (mounted []registry.Call) {
+// Restore loads a driver's files, and returns the calls whose mounts should still be there.
+func (r *Recorder) Restore(driver string) (mounted []registry.Call) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	// A file's name is the driver's, then a digest of the handle, then ".json".
@@ -46,7 +48,7 @@ func (r *recorder) restore(driver string) (mounted []registry.Call) {
 		stem := strings.TrimSuffix(path, ".json")
 		return strings.TrimSuffix(stem, filepath.Ext(stem))
 	}
-	sample := r.path(registry.VolumeID{Driver: driver})
+	sample := r.path(volume.ID{Driver: driver})
 	paths, err := statefile.List(filepath.Dir(sample))
 	if err != nil { // each volume's file is still read before it is used
 		r.events.Emit(event.StateFailed{Path: filepath.Dir(sample), Error: err.Error()})
@@ -70,7 +72,7 @@ func (r *recorder) restore(driver string) (mounted []registry.Call) {
 }
 
 // merge takes in a file's calls, except where memory knows better, and brings the file up to date.
-func (r *recorder) merge(path string) (registry.VolumeID, error) {
+func (r *Recorder) merge(path string) (volume.ID, error) {
 	file, err := statefile.Read[recordFile](path, recordsVersion)
 	if err == nil && r.path(file.Volume) != path {
 		err = statefile.Damaged(path)
@@ -78,10 +80,10 @@ func (r *recorder) merge(path string) (registry.VolumeID, error) {
 	if err != nil {
 		return file.Volume, err
 	}
-	id, calls := file.Volume, map[string]recorded{}
+	id, calls := file.Volume, map[string]Record{}
 	for mountPath, call := range file.Paths {
 		// One that is abandoned was torn down while kubelet bypassed the proxy.
-		if !slices.Contains(r.forgotten[id], mountPath) && !(registry.Mount{Path: mountPath}).Abandoned() {
+		if !slices.Contains(r.forgotten[id], mountPath) && !(volume.Mount{Path: mountPath}).Abandoned() {
 			calls[mountPath] = call
 		}
 	}
@@ -95,8 +97,8 @@ func (r *recorder) merge(path string) (registry.VolumeID, error) {
 }
 
 // load tries a volume's file again for as long as it is there and has not been
-// read: the trouble may pass, or an operator may mend or remove it.
-func (r *recorder) load(id registry.VolumeID) error {
+// read: the trouble may pass, or an operator may correct or remove it.
+func (r *Recorder) load(id volume.ID) error {
 	if r.loaded[id] || !statefile.Exists(r.path(id)) {
 		delete(r.forgotten, id)
 		return nil
@@ -106,11 +108,11 @@ func (r *recorder) load(id registry.VolumeID) error {
 }
 
 // store writes a volume's file. A failure costs only what a restart would have kept.
-func (r *recorder) store(id registry.VolumeID) {
+func (r *Recorder) store(id volume.ID) {
 	err := r.load(id)
-	file := recordFile{Volume: id, Paths: map[string]recorded{}}
+	file := recordFile{Volume: id, Paths: map[string]Record{}}
 	for path, call := range r.volumes[id] {
-		if call.secret && !r.inMemory {
+		if call.Secret && !r.inMemory {
 			call.Request = nil
 			if !r.warned {
 				r.warned = true

@@ -1,4 +1,4 @@
-package csiproxy
+package requests
 
 import (
 	"os"
@@ -12,19 +12,20 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-var recordedVolume = registry.VolumeID{Driver: "d", Handle: "v"}
+var recordedVolume = volume.ID{Driver: "d", Handle: "v"}
 
-func publishOf(t testing.TB, path string) recorded {
+func publishOf(t testing.TB, path string) Record {
 	raw, err := proto.Marshal(&csi.NodePublishVolumeRequest{TargetPath: path})
 	require.NoError(t, err)
-	return recorded{Kind: registry.Target, Request: raw, Mounted: true}
+	return Record{Kind: volume.Target, Request: raw, Mounted: true}
 }
 
-func recorderIn(t testing.TB, dir string, failures *int) *recorder {
-	r, err := newRecorder(dir, func(event.Event) { *failures++ })
+func recorderIn(t testing.TB, dir string, failures *int) *Recorder {
+	r, err := NewRecorder(dir, func(event.Event) { *failures++ })
 	require.NoError(t, err)
 	return r
 }
@@ -35,26 +36,26 @@ func TestRequestsOutliveAFailureToReadThemAtTheStart(t *testing.T) {
 			dir, failures := t.TempDir(), 0
 			first, second, leaving := dir+"/first", dir+"/second", dir+"/leaving"
 			earlier := recorderIn(t, dir, &failures)
-			earlier.remember(recordedVolume, first, publishOf(t, first))
-			earlier.remember(recordedVolume, leaving, publishOf(t, leaving))
+			earlier.Remember(recordedVolume, first, publishOf(t, first))
+			earlier.Remember(recordedVolume, leaving, publishOf(t, leaving))
 
 			r := recorderIn(t, dir, &failures)
 			path := unreadable(r.path(recordedVolume))
 			require.NoError(t, os.Rename(path, dir+"/aside"))
 			require.NoError(t, os.Symlink(path, path))
-			assert.Empty(t, r.restore("d"))
+			assert.Empty(t, r.Restore("d"))
 			assert.Equal(t, 1, failures)
-			_, err := r.requests(recordedVolume)
-			require.ErrorIs(t, err, registry.ErrStateUnusable)
+			_, err := r.Requests(recordedVolume)
+			require.ErrorIs(t, err, volume.ErrStateUnusable)
 			assert.NotContains(t, err.Error(), "damaged")
-			r.forget(recordedVolume, leaving)
+			r.Forget(recordedVolume, leaving)
 			require.NoError(t, os.Remove(path))
 			require.NoError(t, os.Rename(dir+"/aside", path))
 
-			r.remember(recordedVolume, second, publishOf(t, second))
+			r.Remember(recordedVolume, second, publishOf(t, second))
 			assert.ElementsMatch(t, []registry.Call{
-				{Volume: recordedVolume, Kind: registry.Target, Path: first}, {Volume: recordedVolume, Kind: registry.Target, Path: second},
-			}, recorderIn(t, dir, &failures).restore("d"))
+				{Volume: recordedVolume, Kind: volume.Target, Path: first}, {Volume: recordedVolume, Kind: volume.Target, Path: second},
+			}, recorderIn(t, dir, &failures).Restore("d"))
 		})
 	}
 }
@@ -63,9 +64,9 @@ func TestRequestOfAPodThatLeftUnseenIsErasedAtTheStart(t *testing.T) {
 	dir, failures := t.TempDir(), 0
 	earlier := recorderIn(t, dir, &failures)
 	for _, path := range []string{dir + "/stays", dir + "/departed/mount"} {
-		earlier.remember(recordedVolume, path, publishOf(t, path))
+		earlier.Remember(recordedVolume, path, publishOf(t, path))
 	}
-	assert.Len(t, recorderIn(t, dir, &failures).restore("d"), 1)
+	assert.Len(t, recorderIn(t, dir, &failures).Restore("d"), 1)
 	stored, err := os.ReadFile(earlier.path(recordedVolume))
 	require.NoError(t, err)
 	assert.NotContains(t, string(stored), "departed")
@@ -74,7 +75,7 @@ func TestRequestOfAPodThatLeftUnseenIsErasedAtTheStart(t *testing.T) {
 func FuzzRecordedRequests(f *testing.F) {
 	dir, failures := f.TempDir(), 0
 	seed := recorderIn(f, dir, &failures)
-	seed.remember(recordedVolume, "/target", publishOf(f, "/target"))
+	seed.Remember(recordedVolume, "/target", publishOf(f, "/target"))
 	path := seed.path(recordedVolume)
 	good, err := os.ReadFile(path)
 	require.NoError(f, err)
@@ -86,12 +87,12 @@ func FuzzRecordedRequests(f *testing.F) {
 		require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 		failures = 0
 		r := recorderIn(t, dir, &failures)
-		r.restore("d")
+		r.Restore("d")
 		unreadable := failures > 0
-		r.remember(recordedVolume, "/new", publishOf(t, "/new"))
-		requests, err := r.requests(recordedVolume)
+		r.Remember(recordedVolume, "/new", publishOf(t, "/new"))
+		requests, err := r.Requests(recordedVolume)
 		if unreadable {
-			require.ErrorIs(t, err, registry.ErrStateUnusable)
+			require.ErrorIs(t, err, volume.ErrStateUnusable)
 			kept, _ := os.ReadFile(path)
 			require.Equal(t, text, string(kept))
 		} else if err == nil {

@@ -1,8 +1,8 @@
-package csiproxy
+package intercept
 
 import "google.golang.org/protobuf/encoding/protowire"
 
-// NodeGetVolumeHealth came with the release of the spec that dropped
+// HealthMethod is NodeGetVolumeHealth. It came with the release of the spec that dropped
 // VolumeCondition. Importing that release would take the older interface from
 // every driver that imports us, so the call is spoken by field number:
 //
@@ -10,13 +10,13 @@ import "google.golang.org/protobuf/encoding/protowire"
 //	response      1 volume_health
 //	VolumeHealth  1 volume_id, 2 repeated health_statuses
 //	entry         1 status, 2 reason, 3 message
-const healthMethod = "/csi.v1.Node/NodeGetVolumeHealth"
+const HealthMethod = "/csi.v1.Node/NodeGetVolumeHealth"
 
 type healthStatus uint64
 
 const (
-	degraded     healthStatus = 1
-	inaccessible healthStatus = 2
+	statusDegraded     healthStatus = 1
+	statusInaccessible healthStatus = 2
 )
 
 type healthRequest struct{ volumeID, publishPath, stagingPath string }

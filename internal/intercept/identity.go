@@ -1,4 +1,4 @@
-package csiproxy
+package intercept
 
 import (
 	"context"
@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/csi-medic/csi-medic/internal/degraded"
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -20,21 +21,21 @@ import (
 
 type capability = csi.NodeServiceCapability_RPC_Type
 
-// The capabilities that the proxy has whether or not the driver does. No release
+// The capabilities that are offered whether or not the driver has them. No release
 // of the spec names both of the last two.
 const (
 	canStats     = csi.NodeServiceCapability_RPC_GET_VOLUME_STATS
-	canCondition = csi.NodeServiceCapability_RPC_VOLUME_CONDITION
+	canCondition = capability(4) // VOLUME_CONDITION, up to spec 1.12
 	canHealth    = capability(7) // GET_VOLUME_HEALTH, from spec 1.13
 )
 
 const (
 	identifyTimeout = 2 * time.Second
-	// absencePatience is how long the driver may be away, as at a pod's start, before that is reported.
-	absencePatience = 5 * time.Second
+	// absenceGrace is how long the driver may be away, as at a pod's start, before that is reported.
+	absenceGrace = 5 * time.Second
 )
 
-// identity is what the driver says of itself.
+// identity is what the driver reports of itself.
 type identity struct {
 	name         string
 	capabilities *csi.NodeGetCapabilitiesResponse
@@ -50,42 +51,39 @@ func newCapability(c capability) *csi.NodeServiceCapability {
 	return &csi.NodeServiceCapability{Type: &csi.NodeServiceCapability_Rpc{Rpc: &csi.NodeServiceCapability_RPC{Type: c}}}
 }
 
-// Serves reports whether driver is the one behind the proxy. None is until it has answered.
-func (p *Proxy) Serves(driver string) bool { return driver != "" && driver == p.identity().name }
+// Serves reports whether driver is the one behind the Node. None is until it has answered.
+func (n *Node) Serves(driver string) bool { return driver != "" && driver == n.identity().name }
 
-func (p *Proxy) identity() identity {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.known
+func (n *Node) identity() identity {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.known
 }
 
-func (p *Proxy) awaitIdentity(ctx context.Context) (identity, error) {
+func (n *Node) awaitIdentity(ctx context.Context) (identity, error) {
 	select {
-	case <-p.identified:
-		return p.identity(), nil
+	case <-n.identified:
+		return n.identity(), nil
 	case <-ctx.Done():
-		return identity{}, status.Errorf(codes.Unavailable, "the driver at %s has not answered", p.opts.Address)
+		return identity{}, status.Errorf(codes.Unavailable, "the driver at %s has not answered", n.opts.Address)
 	}
 }
 
 // followDriver asks the driver who it is whenever its socket changes, since an upgrade changes the answer.
-func (p *Proxy) followDriver(ctx context.Context) {
-	started := sync.OnceFunc(func() { close(p.started) })
+func (n *Node) followDriver(ctx context.Context) {
+	started := sync.OnceFunc(func() { close(n.started) })
 	var awaySince time.Time
-	reported := false
+	state := degraded.Watch{Events: n.opts.Events, Source: event.SourceDriver, Path: n.opts.Address}
 	for {
-		changed := p.opts.Driver.Changed()
+		changed := n.opts.Driver.Changed()
 		var retry <-chan time.Time
-		if err := p.identify(ctx); err == nil {
-			if reported {
-				p.opts.Events.Emit(event.WatchRestored{Source: event.SourceDriver, Path: p.opts.Address})
-			}
-			awaySince, reported = time.Time{}, false
+		if err := n.identify(ctx); err == nil {
+			state.Note(nil)
+			awaySince = time.Time{}
 		} else if retry = time.After(time.Second); awaySince.IsZero() {
 			awaySince = time.Now()
-		} else if !reported && ctx.Err() == nil && time.Since(awaySince) > absencePatience {
-			reported = true
-			p.opts.Events.Emit(event.WatchDegraded{Source: event.SourceDriver, Path: p.opts.Address, Error: err.Error()})
+		} else if ctx.Err() == nil && time.Since(awaySince) > absenceGrace {
+			state.Note(err)
 		}
 		started()
 		select {
@@ -97,10 +95,10 @@ func (p *Proxy) followDriver(ctx context.Context) {
 	}
 }
 
-func (p *Proxy) identify(ctx context.Context) error {
+func (n *Node) identify(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, identifyTimeout)
 	defer cancel()
-	conn, err := p.opts.Driver.Get(ctx, "")
+	conn, err := n.opts.Driver.Get(ctx, "")
 	if err != nil {
 		return err
 	}
@@ -115,35 +113,35 @@ func (p *Proxy) identify(ctx context.Context) error {
 		return fmt.Errorf("NodeGetCapabilities: %w", err)
 	}
 
-	// In this order, so that no volume is judged before its requests and its driver are known.
-	was := p.identity()
+	// In this order, so that no volume is classified before its requests and its driver are known.
+	was := n.identity()
 	var mounted []registry.Call
 	if was.name != info.GetName() {
-		mounted = p.records.restore(info.GetName())
+		mounted = n.records.Restore(info.GetName())
 	}
-	p.mu.Lock()
-	p.known = identity{info.GetName(), capabilities}
-	p.mu.Unlock()
+	n.mu.Lock()
+	n.known = identity{info.GetName(), capabilities}
+	n.mu.Unlock()
 	for _, call := range mounted {
-		p.volumes.Expect(call.Volume, call.Kind, call.Path)
+		n.volumes.Expect(call.Volume, call.Kind, call.Path)
 	}
 	if was.name == "" {
-		close(p.identified)
+		close(n.identified)
 	}
-	if p.opts.Identified != nil && was.name != info.GetName() {
-		p.opts.Identified(info.GetName())
+	if n.opts.Identified != nil && was.name != info.GetName() {
+		n.opts.Identified(info.GetName())
 	}
 	return nil
 }
 
 // capabilities adds ours to the driver's. Kubelet asks before each stats call,
 // so a driver that is away or stuck is answered for from memory.
-func (p *Proxy) capabilities(ctx context.Context, request []byte, next forward.Next) ([]byte, error) {
-	driver, err := p.awaitIdentity(ctx)
+func (n *Node) capabilities(ctx context.Context, request []byte, next forward.Next) ([]byte, error) {
+	driver, err := n.awaitIdentity(ctx)
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, driverPatience)
+	ctx, cancel := context.WithTimeout(ctx, answerWait)
 	defer cancel()
 	reply := &csi.NodeGetCapabilitiesResponse{}
 	raw, err := next(ctx, request)
@@ -155,7 +153,7 @@ func (p *Proxy) capabilities(ctx context.Context, request []byte, next forward.N
 		return nil, err
 	}
 	for _, c := range []capability{canStats, canCondition, canHealth} {
-		if !has(reply, c) {
+		if !has(reply, c) && (c != canHealth || !n.opts.NoHealthMethod) {
 			reply.Capabilities = append(reply.Capabilities, newCapability(c))
 		}
 	}

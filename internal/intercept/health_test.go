@@ -1,7 +1,8 @@
-package csiproxy
+package intercept
 
 import (
 	"context"
+	"maps"
 	"net"
 	"os"
 	"sync"
@@ -20,6 +21,8 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/healthwire"
 )
 
@@ -35,8 +38,11 @@ func marshal(t *testing.T, m proto.Message) []byte {
 	return raw
 }
 
-// start runs a proxy for the driver. Volume "v" belongs at the returned path, where nothing is mounted.
-func (d canned) start(t *testing.T) (conn *grpc.ClientConn, path string) {
+// start runs a Node before the driver. Volume "v" belongs at the returned path, where nothing is mounted.
+func (d canned) start(t *testing.T) (conn *grpc.ClientConn, path string) { return d.startWith(t, nil) }
+
+// startWith is start, with handlers for the methods that have no fixed answer.
+func (d canned) startWith(t *testing.T, more map[string]forward.Handler) (conn *grpc.ClientConn, path string) {
 	dir, err := os.MkdirTemp("", "proxy")
 	require.NoError(t, err)
 	t.Cleanup(func() { _ = os.RemoveAll(dir) })
@@ -47,6 +53,7 @@ func (d canned) start(t *testing.T) (conn *grpc.ClientConn, path string) {
 	d.replies[csi.Identity_GetPluginInfo_FullMethodName] = marshal(t, &csi.GetPluginInfoResponse{Name: "d"})
 	d.replies[csi.Node_NodeGetCapabilities_FullMethodName] = marshal(t, capabilities)
 	handlers := map[string]forward.Handler{}
+	maps.Copy(handlers, more)
 	for method, reply := range d.replies {
 		handlers[method] = func(ctx context.Context, _ []byte, _ forward.Next) ([]byte, error) {
 			if reply == nil {
@@ -59,26 +66,33 @@ func (d canned) start(t *testing.T) (conn *grpc.ClientConn, path string) {
 	require.NoError(t, err)
 	server := forward.NewServer(forward.Options{Unary: handlers})
 
-	clients := registry.NewDriver(dir+"/driver", registry.ClientOptions{})
+	driver := clients.NewDriver(dir+"/driver", clients.Options{})
 	volumes, err := registry.NewVolumes(registry.VolumeOptions{PollOnly: true})
 	require.NoError(t, err)
-	proxy, err := New(Options{Address: dir + "/driver", Listen: "unix://" + dir + "/proxy", Driver: clients, StateDir: dir})
+	node, err := New(Options{Address: dir + "/driver", Driver: driver, StateDir: dir})
 	require.NoError(t, err)
+	frontListener, err := net.Listen("unix", dir+"/proxy")
+	require.NoError(t, err)
+	front := forward.NewServer(forward.Options{
+		Unary: node.Handlers(), Connect: func(ctx context.Context) (grpc.ClientConnInterface, error) { return driver.Await(ctx, "") },
+	})
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(t, server.Serve(listener)) })
 	running.Go(func() { volumes.Run(t.Context()) })
-	running.Go(func() { assert.NoError(t, proxy.Run(t.Context(), volumes)) })
+	running.Go(func() { node.Run(t.Context(), volumes) })
+	running.Go(func() { assert.NoError(t, front.Serve(frontListener)) })
 	conn, err = grpc.NewClient("unix://"+dir+"/proxy", grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)
 	t.Cleanup(func() {
 		_ = conn.Close()
+		front.Shutdown(0)
 		server.Shutdown(0)
 		running.Wait()
-		clients.Close()
+		driver.Close()
 	})
 
-	id, path := registry.VolumeID{Driver: "d", Handle: "v"}, dir+"/target"
-	volumes.Expect(id, registry.Target, path)
+	id, path := volume.ID{Driver: "d", Handle: "v"}, dir+"/target"
+	volumes.Expect(id, volume.Target, path)
 	require.Eventually(t, func() bool { v, _ := volumes.Get(id); return v.Faulty() }, time.Minute, time.Millisecond)
 	return conn, path
 }
@@ -95,7 +109,7 @@ func TestDriversOwnHealthIsMergedIntoBothInterfaces(t *testing.T) {
 		theirs  []healthwire.Entry
 	}{
 		"none":         {driver: canned{nil, map[string][]byte{}}},
-		"silent stats": {driver: canned{[]capability{canStats, canCondition, canHealth}, map[string][]byte{statsMethod: nil, healthMethod: nil}}},
+		"silent stats": {driver: canned{[]capability{canStats, canCondition, canHealth}, map[string][]byte{statsMethod: nil, HealthMethod: nil}}},
 		"no usage":     {driver: canned{[]capability{canStats}, map[string][]byte{statsMethod: {}}}},
 		"the older": {
 			driver: canned{[]capability{canStats, canCondition}, map[string][]byte{statsMethod: marshal(t, &csi.NodeGetVolumeStatsResponse{
@@ -107,7 +121,7 @@ func TestDriversOwnHealthIsMergedIntoBothInterfaces(t *testing.T) {
 		"the newer": {
 			driver: canned{[]capability{canStats, canHealth}, map[string][]byte{
 				statsMethod:  marshal(t, &csi.NodeGetVolumeStatsResponse{Usage: usage}),
-				healthMethod: encodeHealthReply("v", []healthEntry{{3, "Corrupt", "bad block"}}),
+				HealthMethod: encodeHealthReply("v", []healthEntry{{3, "Corrupt", "bad block"}}),
 			}},
 			total: 42, message: "; Corrupt: bad block", theirs: []healthwire.Entry{{Status: 3, Reason: "Corrupt", Message: "bad block"}},
 		},
@@ -139,13 +153,14 @@ func TestUnknownVolumeIsNotFound(t *testing.T) {
 
 func FuzzHealthMessages(f *testing.F) {
 	f.Add(healthRequest{"v", "/p", "/s"}.encode())
-	f.Add(encodeHealthReply("v", []healthEntry{{degraded, "Slow", "late"}}))
+	f.Add(encodeHealthReply("v", []healthEntry{{statusDegraded, "Slow", "late"}}))
 	f.Add([]byte{0x0a, 0xff})
 	f.Fuzz(func(t *testing.T, raw []byte) {
 		if request, ok := parseHealthRequest(raw); ok {
 			again, _ := parseHealthRequest(request.encode())
 			require.Equal(t, request, again)
 		}
+		require.Equal(t, parseCondition(raw), parseCondition(parseCondition(raw).encode()))
 		entries := parseHealthEntries(raw)
 		require.Equal(t, entries, parseHealthEntries(encodeHealthReply("v", entries)))
 	})

@@ -1,4 +1,4 @@
-package csiproxy
+package intercept
 
 import (
 	"context"
@@ -13,9 +13,9 @@ func TestAnswerInTimeCountsWhenItIsFetchedLate(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var asking inquiries
 		asked := asking.start(t.Context(), question{}, func(context.Context) ([]byte, error) { return []byte("ill"), nil })
-		time.Sleep(2 * driverPatience)
+		time.Sleep(2 * answerWait)
 		for range 100 {
-			reply, err := asked.answer(t.Context())
+			reply, err := await(t.Context(), asked)
 			require.NoError(t, err)
 			require.Equal(t, "ill", string(reply))
 		}
