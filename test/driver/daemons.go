@@ -21,23 +21,19 @@ type daemons struct {
 
 	mu   sync.Mutex
 	live []filesystem.Daemon
-	// backends holds the faults that a volume's new daemons start with.
-	backends map[string]filesystem.Faults
+
+	// starting guards backends, and is held until a daemon that has got its faults from there is listed as live.
+	starting sync.RWMutex
+	backends map[string]filesystem.Faults // by volume ID
 }
 
 func (d *daemons) setBackend(volumeID string, faults filesystem.Faults) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
+	d.starting.Lock()
+	defer d.starting.Unlock()
 	if d.backends == nil {
 		d.backends = map[string]filesystem.Faults{}
 	}
 	d.backends[volumeID] = faults
-}
-
-func (d *daemons) backend(volumeID string) filesystem.Faults {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	return d.backends[volumeID]
 }
 
 func (d *daemons) start(p placement) error {
@@ -45,11 +41,13 @@ func (d *daemons) start(p placement) error {
 	if err := os.MkdirAll(backing, 0o777); err != nil {
 		return fmt.Errorf("making the backing directory of %s: %w", p.volumeID, err)
 	}
+	d.starting.RLock()
+	defer d.starting.RUnlock()
 	owner, _ := strconv.Atoi(p.context[KeyOwner])
 	daemon, ended, err := filesystem.Start(d.testbed, filesystem.Config{
 		Backing: backing, Path: p.path, ReadOnly: p.readOnly, IDMap: p.context[KeyIDMap] == "true",
 		Permissions: p.context[KeyPermissions] == "true", Owner: owner,
-		Faults: d.backend(p.volumeID), Hold: p.hold, HoldFor: p.holdFor,
+		Faults: d.backends[p.volumeID], Hold: p.hold, HoldFor: p.holdFor,
 		Socket: filepath.Join(d.config.Dir, "fuse", rand.Text()[:10]),
 	})
 	if err != nil {

@@ -47,17 +47,23 @@ func (b *bed) awaitAbnormal(v *node.Volume, pod *node.Pod, want bool) {
 // status returns the volume as "csi-medic status" shows it, or the zero value.
 func (b *bed) status(v *node.Volume) report.VolumeStatus {
 	b.t.Helper()
-	out, err := b.Command("status", "-o", "json").Output()
-	var node struct{ Monitors []report.Status }
-	require.NoError(b.t, json.Unmarshal(out, &node), "status ended with %v", err)
-	for _, monitor := range node.Monitors {
-		for _, shown := range monitor.Volumes {
-			if shown.Handle == v.Handle {
-				return shown
-			}
+	for _, shown := range b.statuses() {
+		if shown.Handle == v.Handle {
+			return shown
 		}
 	}
 	return report.VolumeStatus{}
+}
+
+func (b *bed) statuses() (volumes []report.VolumeStatus) {
+	b.t.Helper()
+	out, err := b.Command("status", "-o", "json").Output()
+	var reply struct{ Monitors []report.Status }
+	require.NoError(b.t, json.Unmarshal(out, &reply), "status ended with %v", err)
+	for _, monitor := range reply.Monitors {
+		volumes = append(volumes, monitor.Volumes...)
+	}
+	return volumes
 }
 
 // pause stops repairs until the function that it returns is called.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"flag"
 	"fmt"
 	"io"
@@ -17,11 +18,13 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/app"
 	"github.com/csi-medic/csi-medic/test/container"
 	"github.com/csi-medic/csi-medic/test/driver"
-	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
+	"github.com/csi-medic/csi-medic/test/oracle"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -37,6 +40,21 @@ type tenant struct {
 	container *node.Container
 	file      string
 	shape     []string
+	// holds is true if the application also keeps heldFile open, and so fails after a repair until it reopens.
+	holds bool
+}
+
+const heldFile = "/data/held"
+
+// work is what the application must be able to do.
+func (each *tenant) work() error {
+	if each.holds {
+		if err := each.container.WriteHeld(heldFile, "x"); err != nil {
+			return err
+		}
+	}
+	_, err := each.container.Read("/ro/file")
+	return errors.Join(err, each.container.Write("/data/check", "x"))
 }
 
 type chaos struct {
@@ -48,11 +66,13 @@ type chaos struct {
 	// written holds what each writer that has ended was told is on disk, by backing file.
 	written map[string]app.Progress
 	dealt   map[string]int
-	repairs int
+	// keepMonitor is true in the last quarter, which runs under one monitor so that what it leaks can show.
+	keepMonitor             bool
+	repairs, restartsNeeded int
 }
 
 func TestChaos(t *testing.T) {
-	b := newBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s")
+	b := newBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s", "--reopen-grace=50ms")
 	endpoint := freeAddress(t)
 	b.flags = append(b.flags, "--http-endpoint="+endpoint)
 	c := &chaos{bed: b, endpoint: endpoint, random: rand.New(rand.NewPCG(*chaosSeed, 0)), written: map[string]app.Progress{}, dealt: map[string]int{}}
@@ -66,33 +86,23 @@ func TestChaos(t *testing.T) {
 	b.awaitTicks(3)
 	mounts, idle := len(b.Mounts()), c.footprint()
 
-	faults := []struct {
-		name   string
-		weight int
-		deal   func()
-	}{
-		{"daemon kills", 8, c.killDaemon}, {"hangs", 2, c.hang}, {"driver restarts", 2, c.restartDriver},
-		{"monitor kills", 3, c.killMonitor}, {"pod replacements", 5, c.replacePod},
-	}
 	for i := range *chaosFaults {
-		roll := c.random.IntN(20)
-		for _, fault := range faults {
-			if roll -= fault.weight; roll < 0 {
-				// The last quarter runs under one monitor, so that what it leaks can show.
-				if fault.name == "monitor kills" && i >= *chaosFaults*3/4 {
-					fault = faults[0]
-				}
-				fault.deal()
-				c.dealt[fault.name]++
-				break
-			}
-		}
+		c.keepMonitor = i >= *chaosFaults*3/4
+		c.deal()
 		time.Sleep(time.Duration(c.random.IntN(40)) * time.Millisecond) // so that faults meet repairs at any step
 		if c.random.IntN(8) == 0 {
 			c.settle()
 		}
 	}
+	c.driver.Clear()
 	c.settle()
+	for _, each := range c.tenants {
+		c.reopen(each)
+	}
+	c.settle()
+	node.Eventually(t, "every volume is healthy", func() bool {
+		return !slices.ContainsFunc(b.statuses(), func(s report.VolumeStatus) bool { return s.Condition != volume.Healthy })
+	})
 
 	node.Eventually(t, "no mount has leaked", func() bool { return len(b.Mounts()) == mounts })
 	node.Eventually(t, "no daemon has leaked", func() bool {
@@ -122,14 +132,28 @@ func TestChaos(t *testing.T) {
 		assert.FileExists(t, v.Backing+"/dir/file")
 	}
 	assert.Positive(t, acknowledged)
-	t.Logf("seed %d: %v; %d outages closed; %d acknowledged records of %d writers verified",
-		*chaosSeed, c.dealt, c.repairs+len(node.All[event.VolumeRecovered](b.monitor)), acknowledged, len(c.written))
+	c.countEvents()
+	t.Logf("seed %d: %v; %d outages closed; %d pods told to restart; %d acknowledged records of %d writers verified",
+		*chaosSeed, c.dealt, c.repairs, c.restartsNeeded, acknowledged, len(c.written))
+}
+
+// countEvents adds the log of a monitor that is about to be replaced to the figures.
+func (c *chaos) countEvents() {
+	c.repairs += len(node.All[event.VolumeRecovered](c.monitor))
+	c.restartsNeeded += len(node.All[event.PodRestartNeeded](c.monitor))
 }
 
 // admit starts a pod, trying again as kubelet would while the node is in trouble.
-func (c *chaos) admit(v *node.Volume) *tenant {
-	each := &tenant{volume: v, pod: c.NewPod(), file: fmt.Sprint("log-", c.random.Uint64())}
-	c.retry("publish", func() error { return each.pod.TryPublish(v, node.Claim{}) })
+func (c *chaos) admit(v *node.Volume) *tenant { return c.run(v, c.publish(v, c.NewPod())) }
+
+func (c *chaos) publish(v *node.Volume, pod *node.Pod) *node.Pod {
+	c.retry("publish", func() error { return pod.TryPublish(v, node.Claim{}) })
+	return pod
+}
+
+// run starts the application of a pod that has been published.
+func (c *chaos) run(v *node.Volume, pod *node.Pod) *tenant {
+	each := &tenant{volume: v, pod: pod, file: fmt.Sprint("log-", c.random.Uint64()), holds: c.random.IntN(3) == 0}
 	// The testbed's kubelet would make a missing subPath, also in a bare directory.
 	node.Eventually(c.t, "the volume works", func() bool { _, err := os.ReadFile(each.pod.Target(v) + "/dir/file"); return err == nil })
 	c.retry("start", func() (err error) {
@@ -142,7 +166,15 @@ func (c *chaos) admit(v *node.Volume) *tenant {
 	eventuallyReads(c.t, each.container, "/ro/file", "sub")
 	each.shape = each.container.Mounts().Shape()
 	require.NoError(c.t, each.container.StartWriter("/data/"+each.file, 10*time.Millisecond))
+	c.reopen(each)
 	return each
+}
+
+func (c *chaos) reopen(each *tenant) {
+	if each.holds {
+		_ = each.container.Close(heldFile) // The descriptor goes even if close fails.
+		c.retry("open", func() error { return each.container.OpenWritable(heldFile) })
+	}
 }
 
 func (c *chaos) dismiss(each *tenant) {
@@ -156,64 +188,18 @@ func (c *chaos) retry(what string, do func() error) {
 	require.EventuallyWithT(c.t, func(t *assert.CollectT) { assert.NoError(t, do()) }, node.Patience, 5*time.Millisecond, what)
 }
 
-// settle waits until every container reads and writes.
+// settle waits until every container reads and writes by path, and until all that the monitor says is true.
 func (c *chaos) settle() {
+	var uses []oracle.Use
 	for _, each := range c.tenants {
 		eventuallyReads(c.t, each.container, "/ro/file", "sub")
 		c.retry("write", func() error { return each.container.Write("/data/check", "x") })
+		uses = append(uses, oracle.Use{Volume: each.volume, Pod: each.pod, Container: each.container, Try: each.work})
 	}
-}
-
-func (c *chaos) daemon() (filesystem.Daemon, bool) {
-	daemons := c.volumes[c.random.IntN(len(c.volumes))].Daemons()
-	if len(daemons) == 0 {
-		return filesystem.Daemon{}, false
-	}
-	return daemons[len(daemons)-1], true
-}
-
-// onDaemon does something to a live daemon, of which there soon is one.
-func (c *chaos) onDaemon(do func(filesystem.Daemon) error) {
-	node.Eventually(c.t, "a daemon is there", func() bool {
-		daemon, found := c.daemon()
-		return found && do(daemon) == nil
+	node.Eventually(c.t, "every outage is closed", func() bool {
+		return !slices.ContainsFunc(c.statuses(), func(s report.VolumeStatus) bool { return s.Condition == volume.Unhealthy })
 	})
-}
-
-func (c *chaos) killDaemon() { c.onDaemon(filesystem.Daemon.Kill) }
-
-// hang lasts long enough to be reported at times, and ends by itself or with the daemon.
-func (c *chaos) hang() {
-	length, kill := time.Duration(c.random.IntN(700))*time.Millisecond, c.random.IntN(2) == 0
-	c.onDaemon(func(daemon filesystem.Daemon) error {
-		if err := daemon.Set(filesystem.Faults{Hang: true}); err != nil {
-			return err
-		}
-		if time.Sleep(length); kill {
-			return daemon.Kill()
-		}
-		return daemon.Set(filesystem.Faults{})
-	})
-}
-
-func (c *chaos) restartDriver() {
-	c.driver.Restart()
-	c.driver.Inject(driver.Fault{Kind: driver.RemoveTarget})
-}
-
-// killMonitor strikes in the middle of a repair.
-func (c *chaos) killMonitor() {
-	c.killDaemon()
-	time.Sleep(time.Duration(c.random.IntN(20_000)) * time.Microsecond)
-	c.monitor.Kill()
-	c.repairs += len(node.All[event.VolumeRecovered](c.monitor))
-	c.start()
-}
-
-func (c *chaos) replacePod() {
-	i := c.random.IntN(len(c.tenants))
-	c.dismiss(c.tenants[i])
-	c.tenants[i] = c.admit(c.tenants[i].volume)
+	oracle.Await(c.t, c.Node, c.monitor, uses...)
 }
 
 type footprint struct{ descriptors, goroutines int }

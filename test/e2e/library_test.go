@@ -164,7 +164,7 @@ func TestTerminatingPodsContainersAreRepairedFromTheStagingMount(t *testing.T) {
 	reads(t, pod.Container, "/sub/file", "sub")
 	assert.Equal(t, pod.dead, l.Mounts().At(pod.leaving.Target(pod.volume)))
 
-	node.Eventually(t, "the pod to go", func() bool { return pod.leaving.TryDelete() == nil })
+	l.delete(pod.leaving)
 	assert.Len(t, l.Mounts(), 2)
 }
 
@@ -175,7 +175,7 @@ func TestTerminatingPodThatCannotBeRepairedIsNotCalledRecovered(t *testing.T) {
 	require.ErrorIs(t, pod.Write("/data/flushed", "text"), unix.ENOTCONN)
 	assert.Equal(t, pod.dead, l.Mounts().At(pod.leaving.Target(pod.volume)))
 
-	node.Eventually(t, "the pod to go", func() bool { return pod.leaving.TryDelete() == nil })
+	l.delete(pod.leaving)
 	assert.Equal(t, []string{pod.leaving.UID}, awaitEmitted[event.PodRemoved](l).Pods)
 	assert.Empty(t, emitted[event.PodRestartNeeded](l))
 }

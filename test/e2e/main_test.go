@@ -139,10 +139,22 @@ func (b *bed) awaitProbes(v *node.Volume, n int) {
 // awaitTicks waits until a monitor with a short poll has looked at everything n more times.
 func (b *bed) awaitTicks(n int) {
 	b.t.Helper()
-	witness := b.volume()
+	d := b.driver
+	if d.Mode == driver.Tmpfs {
+		d = b.StartDriver(driver.Config{}) // of the same name, and with daemons that count
+	}
+	witness := d.NewVolume(node.VolumeSpec{})
 	pod := b.NewPod(witness)
 	b.awaitProbes(witness, n+2)
-	pod.Delete()
+	b.delete(pod)
+}
+
+// delete retries, as kubelet does, an unmount that meets a probe which no proxy has held back.
+func (b *bed) delete(pod *node.Pod) {
+	b.t.Helper()
+	var err error
+	node.Eventually(b.t, "the pod's mounts to be free", func() bool { err = pod.TryDelete(); return !node.IsBusy(err) })
+	require.NoError(b.t, err)
 }
 
 func eventuallyReads(t *testing.T, c *node.Container, path, want string) {

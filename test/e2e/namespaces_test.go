@@ -61,15 +61,28 @@ func TestContainerWhoseProcessesAreAllChrootedIsRepaired(t *testing.T) {
 }
 
 func TestNamespaceThatAProcessUnsharesLateIsRepaired(t *testing.T) {
-	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
-	v, _, c := b.app()
-	inner := c.ExecUnsharing()
-	b.awaitTicks(3) // The monitor has seen that process in the container's namespace.
-	inner.Resume()
+	for name, duringRepair := range map[string]bool{"before the death": false, "during the repair": true} {
+		t.Run(name, func(t *testing.T) {
+			b := newBed(t, driver.Config{}, "--poll-interval=20ms")
+			v, _, c := b.app()
+			inner := c.ExecUnsharing()
+			b.awaitTicks(3) // The monitor has seen that process in the container's namespace.
+			if !duringRepair {
+				inner.Resume()
+			}
+			b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Publish, Times: 1})
+			v.KillDaemon()
+			b.driver.AwaitHeld()
+			if duringRepair {
+				inner.Resume()
+			}
+			b.driver.Release()
 
-	assert.Equal(t, 2, b.killAndRecover(v).Containers)
-	reads(t, c, "/data/file", "root")
-	reads(t, inner, "/data/file", "root")
-	assert.Equal(t, c.Mounts().Shape(), inner.Mounts().Shape())
-	assert.Empty(t, node.All[event.PodRestartNeeded](b.monitor))
+			assert.Equal(t, 2, node.Await[event.VolumeRecovered](b.monitor, v.Match).Containers)
+			reads(t, c, "/data/file", "root")
+			reads(t, inner, "/data/file", "root")
+			assert.Equal(t, c.Mounts().Shape(), inner.Mounts().Shape())
+			assert.Empty(t, node.All[event.PodRestartNeeded](b.monitor))
+		})
+	}
 }

@@ -93,7 +93,7 @@ func TestDeathBehindATargetThatIsALinkIsReportedAndNotRepaired(t *testing.T) {
 				_, err := os.Readlink(pod.Target(v))
 				require.NoError(t, err)
 
-				node.Eventually(t, "the pod to go", func() bool { return pod.TryDelete() == nil })
+				b.delete(pod)
 				assert.Equal(t, opened.Outage, node.Await[event.VolumeRemoved](b.monitor, v.Match).Outage)
 			})
 		})
@@ -123,7 +123,7 @@ func TestDeadMountWithoutVolumeDataIsReportedByItsPath(t *testing.T) {
 			assert.Len(t, node.All[event.VolumeUnhealthy](b.monitor), 1)
 			assert.Equal(t, before, b.Mounts())
 
-			node.Eventually(t, "the pod to go", func() bool { return pod.TryDelete() == nil })
+			b.delete(pod)
 			assert.Equal(t, opened.Outage, node.Await[event.VolumeRemoved](b.monitor).Outage)
 		})
 	}

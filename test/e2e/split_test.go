@@ -100,15 +100,15 @@ func TestPodBoundToANewMountThatWasGivenUpIsMoved(t *testing.T) {
 	v, pod, c := b.app()
 	newcomer := b.publishDuringRepair(v, filesystem.Faults{})
 	late := newcomer.Start(node.Mount{Volume: v, Path: "/data"})
-	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Stage, VolumeID: v.Handle, Times: 1})
+	resume := b.pause() // which lets the attempt under way end, and holds back the next
 	v.SetFaults(filesystem.Faults{Errno: unix.EIO})
 	b.driver.Release()
 	assert.Contains(t, node.Await[event.RemountFailed](b.monitor, v.Match).Error, "IOError")
 
-	b.driver.AwaitHeld()
-	v.SetFaults(filesystem.Faults{}) // so that only its history tells against it
-	b.driver.Release()
+	v.SetFaults(filesystem.Faults{})  // so that only its history tells against it
 	newcomer.Publish(v, node.Claim{}) // which shows the proxy its request
+	b.awaitTicks(3)
+	resume()
 	b.awaitOneFilesystem(v, map[*node.Pod]*node.Container{pod: c, newcomer: late})
 	node.Await[event.VolumeRecovered](b.monitor, v.Match)
 }
