@@ -54,7 +54,7 @@ func onSpareThread(do func() error) error {
 	done := make(chan error)
 	go func() {
 		runtime.LockOSThread()
-		if unix.Gettid() == unix.Getpid() {
+		if threadMustLive() {
 			defer runtime.UnlockOSThread()
 			done <- onSpareThread(do)
 			return
