@@ -13,7 +13,7 @@ linters:
     depguard:
       rules:
         public:
-          files: ["**/watcher/**", "**/registry/**", "**/recover/**", "!$test"]
+          files: ["**/watcher/**", "**/registry/**", "**/recover/**", "**/deploy/embedded/**", "!$test"]
           deny:
           - {pkg: k8s.io/client-go, desc: drivers import these packages}
           - {pkg: github.com/prometheus, desc: drivers import these packages}

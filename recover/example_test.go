@@ -15,7 +15,7 @@ import (
 
 // A driver hands over its own mount function, and the healer calls it only when
 // that is safe. Here it is not: nothing shows that the volume is not a disk.
-// The program examples/selfheal goes on to a real repair.
+// The program examples/embedded goes on to a real repair.
 func ExampleNew() {
 	target, err := os.MkdirTemp("", "example")
 	if err != nil {

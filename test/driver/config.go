@@ -65,6 +65,9 @@ type Config struct {
 	Advertise    string // the endpoint that kubelet is told; Endpoint if empty
 
 	Monitor string // csi-medic's path and the flags of "run", between spaces, to be run as a child
+
+	KubeletDir string // if set, csi-medic runs in the driver's own process
+	StateDir   string // its state directory
 }
 
 // Bind defines the flags of "testbed driver", with c's values as their defaults.
@@ -82,6 +85,8 @@ func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.StringVar(&c.Registration, "registration", c.Registration, "socket for kubelet's plugin registration")
 	flags.StringVar(&c.Advertise, "advertise", c.Advertise, "endpoint to give kubelet (default -endpoint)")
 	flags.StringVar(&c.Monitor, "monitor", c.Monitor, "run csi-medic as a child: its path and the flags of run, between spaces")
+	flags.StringVar(&c.KubeletDir, "kubelet-dir", c.KubeletDir, "run csi-medic in this process, for the volumes under this directory")
+	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "state directory for -kubelet-dir")
 }
 
 // Args returns the arguments that make the testbed program this driver.

@@ -38,16 +38,22 @@ func Serve(ctx context.Context, c Config) error {
 	}
 
 	group, ctx := errgroup.WithContext(ctx)
+	embedded, runEmbedded, err := c.embed()
+	if err != nil {
+		return err
+	}
+	serving, stopServing := context.WithCancel(context.WithoutCancel(ctx))
+	group.Go(func() error { defer stopServing(); return runEmbedded(ctx) })
 	serve := func(server *grpc.Server, socket string) error {
 		listener, err := control.Listen(socket)
 		if err == nil {
-			context.AfterFunc(ctx, server.Stop)
+			context.AfterFunc(serving, server.Stop)
 			group.Go(func() error { return server.Serve(listener) })
 		}
 		return err
 	}
 
-	server := grpc.NewServer(grpc.ForceServerCodec(&calls.codec), grpc.UnaryInterceptor(calls.intercept))
+	server := grpc.NewServer(grpc.ForceServerCodec(&calls.codec), embedded, grpc.ChainUnaryInterceptor(calls.intercept))
 	csi.RegisterIdentityServer(server, identityServer{name: c.Name})
 	csi.RegisterControllerServer(server, &controllerServer{config: c, sizes: map[string]int64{}})
 	csi.RegisterNodeServer(server, node)

@@ -22,7 +22,10 @@ func TestAnotherModuleImportsThePublicPackagesAndMendsAMount(t *testing.T) {
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	dir := t.TempDir()
-	for from, to := range map[string]string{"go.mod": "go.mod", "go.sum": "go.sum", "examples/selfheal/main.go": "main.go"} {
+	for from, to := range map[string]string{
+		"go.mod": "go.mod", "go.sum": "go.sum",
+		"examples/embedded/main.go": "main.go", "examples/embedded/serve.go": "serve.go", "examples/embedded/driver.go": "driver.go",
+	} {
 		text, err := os.ReadFile(filepath.Join(root, from))
 		require.NoError(t, err)
 		require.NoError(t, os.WriteFile(filepath.Join(dir, to), text, 0o600))
