@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/csi-medic/csi-medic/internal/degraded"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -121,10 +122,14 @@ func (c *Cache) watchOutside(e *entry, paths []string) {
 
 func (c *Cache) watchSocket(ctx context.Context, name, path string) {
 	dir := filepath.Dir(path)
-	degraded := false
+	// The watcher's events pass through this, so that the last one can be closed here.
+	state := degraded.Watch{Events: c.opts.Events, Source: event.SourceDirectory, Path: dir}
 	events := func(e event.Event) {
-		_, degraded = e.(event.WatchDegraded)
-		c.opts.Events.Emit(e)
+		if failure, ok := e.(event.WatchDegraded); ok {
+			state.Note(errors.New(failure.Error))
+		} else {
+			state.Note(nil)
+		}
 	}
 	opts := watcher.Options{Dirs: []string{dir}, PollInterval: c.opts.PollInterval, Events: events}
 	watcher.Run(ctx, opts, func(hint watcher.Hint) {
@@ -132,7 +137,7 @@ func (c *Cache) watchSocket(ctx context.Context, name, path string) {
 			c.rescan(hint.Kind, name)
 		}
 	})
-	if degraded && c.life.Err() == nil { // a watch that is no longer needed is no longer missed
-		c.opts.Events.Emit(event.WatchRestored{Source: event.SourceDirectory, Path: dir})
+	if c.life.Err() == nil { // a watch that is no longer needed is no longer missed
+		state.Note(nil)
 	}
 }

@@ -13,7 +13,8 @@ const module = "github.com/csi-medic/csi-medic/"
 
 func TestReleasedGoAPIStillHolds(t *testing.T) {
 	node.MonitorBinary(t) // which also makes "go test" run this again when a source changes
-	packages, err := api.Load(module+"watcher", module+"watcher/event", module+"registry", module+"recover", module+"deploy/subprocess")
+	packages, err := api.Load(module+"watcher", module+"watcher/event", module+"registry", module+"registry/clients", module+"registry/volume",
+		module+"recover", module+"deploy/embedded", module+"deploy/subprocess")
 	require.NoError(t, err)
 	if *record {
 		store(t, "api.txt", api.Describe(packages, api.Describe(packages, nil)))
