@@ -42,7 +42,7 @@ func (c *Cache) scanWhileRequested(e *entry) {
 		c.scan(e)
 		c.mu.Lock()
 		// Finding nothing again is no news, or whoever answers Changed with a Get would never rest.
-		if e.err == nil || e.path != was {
+		if c.life.Err() == nil && (e.err == nil || e.path != was) {
 			c.announce()
 		}
 		close(done)
