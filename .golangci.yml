@@ -22,8 +22,10 @@ linters:
           - "**/internal/sys/**"
           - "**/watcher/event/*.go"
           - "!$test"
+          list-mode: lax
+          allow: [github.com/csi-medic/csi-medic/internal/sys]
           deny:
-          - {pkg: github.com/csi-medic/csi-medic, desc: a leaf imports nothing of ours}
+          - {pkg: github.com/csi-medic/csi-medic, desc: a leaf imports only other leaves}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0

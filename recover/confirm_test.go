@@ -5,15 +5,15 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 func TestPlanHoldsOnlyIfNothingInItHasComeBackToLife(t *testing.T) {
 	at := func(path string, reason event.Reason, device uint64) decision {
-		return decision{remount: []registry.Mount{{Path: path, Device: device, Health: registry.Health{Reason: reason}}}}
+		return decision{remount: []volume.Mount{{Path: path, Device: device, Health: volume.Health{Reason: reason}}}}
 	}
-	bind := func(dead bool) decision { return decision{rebind: []registry.Bind{{Dead: dead}}} }
+	bind := func(dead bool) decision { return decision{rebind: []volume.Bind{{Dead: dead}}} }
 	for name, tc := range map[string]struct {
 		earlier, now decision
 		holds        bool

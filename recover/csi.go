@@ -11,18 +11,19 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/clients"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // ThroughDriver returns a MounterFunc that repeats a volume's CSI requests to its own driver.
-func ThroughDriver(drivers *registry.Clients, source registry.RequestSource) MounterFunc {
-	return func(ctx context.Context, volume registry.Volume) (Mounter, error) {
-		requests, err := source(ctx, volume)
+func ThroughDriver(drivers *clients.Cache, source volume.RequestSource) MounterFunc {
+	return func(ctx context.Context, v volume.Volume) (Mounter, error) {
+		requests, err := source(ctx, v)
 		if err != nil {
 			return Mounter{}, err
 		}
-		d := &driver{id: volume.ID, clients: drivers, requests: requests}
+		d := &driver{id: v.ID, clients: drivers, requests: requests}
 		mounter := Mounter{Mount: d.mount, Unmount: d.unmount, Knows: d.knows, Ready: d.ready, SelfMending: requests.Republished}
 		for _, publish := range requests.Publish {
 			if publish.GetVolumeCapability().GetBlock() != nil {
@@ -38,14 +39,14 @@ func ThroughDriver(drivers *registry.Clients, source registry.RequestSource) Mou
 
 // driver is the Mounter of one volume of a CSI driver.
 type driver struct {
-	id       registry.VolumeID
-	clients  *registry.Clients
-	requests registry.Requests
+	id       volume.ID
+	clients  *clients.Cache
+	requests volume.Requests
 	node     csi.NodeClient
 }
 
-func (d *driver) knows(m registry.Mount) bool {
-	if m.Kind == registry.Staging {
+func (d *driver) knows(m volume.Mount) bool {
+	if m.Kind == volume.Staging {
 		return d.requests.Stage != nil
 	}
 	return d.requests.Publish[m.Path] != nil
@@ -61,8 +62,8 @@ func (d *driver) ready(ctx context.Context) error {
 	return d.failure("NodeGetCapabilities", err)
 }
 
-func (d *driver) mount(ctx context.Context, m registry.Mount, alt Alternative) error {
-	if m.Kind == registry.Staging {
+func (d *driver) mount(ctx context.Context, m volume.Mount, alt Alternative) error {
+	if m.Kind == volume.Staging {
 		req := proto.CloneOf(d.requests.Stage)
 		req.VolumeContext = alt.apply(req.GetVolumeContext(), req.GetVolumeCapability().GetMount())
 		_, err := d.node.NodeStageVolume(ctx, req)
@@ -74,8 +75,8 @@ func (d *driver) mount(ctx context.Context, m registry.Mount, alt Alternative) e
 	return d.failure("NodePublishVolume", err)
 }
 
-func (d *driver) unmount(ctx context.Context, m registry.Mount) error {
-	if m.Kind == registry.Staging {
+func (d *driver) unmount(ctx context.Context, m volume.Mount) error {
+	if m.Kind == volume.Staging {
 		_, err := d.node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{
 			VolumeId: d.id.Handle, StagingTargetPath: d.requests.Stage.GetStagingTargetPath(),
 		})
@@ -95,10 +96,10 @@ func (d *driver) failure(method string, err error) error {
 	return fmt.Errorf("%s: %w", method, d.requests.Redact(err))
 }
 
-// apply returns the alternative's volume context, and sets its options in volume.
-func (a Alternative) apply(original map[string]string, volume *csi.VolumeCapability_MountVolume) map[string]string {
-	if volume != nil && len(a.MountOptions) > 0 {
-		volume.MountFlags = replaceOptions(volume.GetMountFlags(), a.MountOptions)
+// apply returns the alternative's volume context, and sets its options in mnt.
+func (a Alternative) apply(original map[string]string, mnt *csi.VolumeCapability_MountVolume) map[string]string {
+	if mnt != nil && (len(a.MountOptions) > 0 || len(a.VolumeContext) > 0) {
+		mnt.MountFlags = a.replaceOptions(mnt.GetMountFlags())
 	}
 	if len(a.VolumeContext) == 0 {
 		return original
@@ -115,12 +116,14 @@ func (a Alternative) apply(original map[string]string, volume *csi.VolumeCapabil
 	return changed
 }
 
-// replaceOptions takes lists whose items may each hold several options.
-func replaceOptions(original, replacements []string) []string {
-	added := strings.Join(replacements, ",")
+// replaceOptions takes a list whose items may each hold several options. It also drops an option that is named
+// like a key of the alternative's context: the EFS driver turns mounttargetip into one, and lets the volume's own win.
+func (a Alternative) replaceOptions(original []string) []string {
+	added := strings.Join(a.MountOptions, ",")
 	kept := slices.DeleteFunc(mount.SplitOptions(strings.Join(original, ",")), func(option string) bool {
 		name, _, _ := strings.Cut(option, "=")
-		return mount.HasOption(added, name)
+		return mount.HasOption(added, name) ||
+			slices.ContainsFunc(slices.Collect(maps.Keys(a.VolumeContext)), func(key string) bool { return strings.EqualFold(key, strings.TrimSpace(name)) })
 	})
 	return append(kept, mount.SplitOptions(added)...)
 }

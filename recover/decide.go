@@ -6,63 +6,37 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // situation is all that decide may know.
 type situation struct {
-	volume registry.Volume
+	volume volume.Volume
 	policy Policy
 	// allowed is true if the operator asked for this volume to be repaired.
 	allowed bool
-	// selfMending is true if the driver has been found to mend the host itself.
-	selfMending bool
+	// selfRepairing is true if the driver has been found to repair the host itself.
+	selfRepairing bool
 	// resumed is true if an earlier attempt found the volume not to be block-backed.
 	resumed   bool
 	hangGrace time.Duration
 	now       time.Time
 }
 
-// decision is what to do about a volume's condition.
-type decision struct {
-	// remount has the staging path first.
-	remount []registry.Mount
-	// rebind holds the binds that are stale, or will be after the remount.
-	rebind []registry.Bind
-	// skip says why some fault is left alone.
-	skip *Skip
-}
-
-func (d decision) empty() bool { return len(d.remount) == 0 && len(d.rebind) == 0 }
-
-// Skip is the error that says why a repair was not made.
-type Skip struct {
-	Cause  event.Cause
-	Detail string
-	// until is when the cause lapses by itself, if it does.
-	until time.Time
-}
-
-func (s *Skip) Error() string { return string(s.Cause) + ": " + s.Detail }
-
-func skipf(cause event.Cause, format string, args ...any) *Skip {
-	return &Skip{Cause: cause, Detail: fmt.Sprintf(format, args...)}
-}
-
 // decide is the whole policy of repair, as a pure function.
 func decide(s situation) (d decision) {
-	if s.volume.Condition != registry.Unhealthy {
+	if s.volume.Condition != volume.Unhealthy {
 		return d
 	}
 	if d.skip = s.veto(); d.skip != nil {
 		return d
 	}
-	usable := map[string]registry.Mount{} // target paths that are well, or will be
+	usable := map[string]volume.Mount{} // paths that can be copied, or will be fit for it
 	for _, m := range s.volume.Mounts {
 		var skip *Skip
 		switch {
-		case m.Pod.State == registry.PodLeaving:
+		case m.Pod.State == volume.PodLeaving:
 			if s.volume.HealthAt(m.Path).Faulty() {
 				skip = skipf(event.PodTerminating, "pod %s is going away", m.Pod.UID)
 			}
@@ -70,41 +44,68 @@ func decide(s situation) (d decision) {
 			usable[m.Path] = m
 		default:
 			if skip = s.objection(m); skip == nil {
-				d.remount, usable[m.Path] = append(d.remount, m), m
+				d.remount = append(d.remount, m)
+			}
+			if skip == nil || rootAnswers(m) {
+				usable[m.Path] = m
 			}
 		}
-		if skip != nil && m.Kind == registry.Staging && s.mode() == Remount {
+		if skip != nil && m.Kind == volume.Staging && s.mode() == Remount {
 			return decision{skip: skip} // every target path comes from there
 		}
 		d.skip = cmp.Or(d.skip, skip)
 	}
-	if len(usable) == 1 && len(d.remount) == 1 && d.remount[0].Kind == registry.Staging {
-		return decision{skip: cmp.Or(d.skip, skipf(event.PodTerminating, "no pod needs the volume"))}
+	if len(d.remount) > 0 && d.remount[0].Kind == volume.Staging {
+		if len(usable) == 1 {
+			return decision{skip: cmp.Or(d.skip, skipf(event.PodTerminating, "no pod needs the volume"))}
+		}
+		for _, m := range usable {
+			if m.StagedAt != "" && rootAnswers(m) && !slices.Contains(d.following, m.Device) {
+				d.following = append(d.following, m.Device)
+			}
+		}
 	}
 	for _, bind := range s.volume.Binds {
-		target, ok := usable[bind.Target]
-		if !ok || (bind.Reason != event.StaleBind && (!target.Faulty() || !bind.Faulty())) {
-			continue
+		if source, ok := usable[sourceOf(s.volume, bind).Target]; ok {
+			s.considerBind(&d, bind, source)
 		}
-		if skip := s.withinGrace(bind.Health); skip != nil {
-			d.skip = cmp.Or(d.skip, skip)
-			continue
-		}
-		d.rebind = append(d.rebind, bind)
 	}
 	// After the staging path come the pods whose containers wait for it.
-	rank := func(m registry.Mount) int {
+	rank := func(m volume.Mount) int {
 		switch {
-		case m.Kind == registry.Staging:
+		case m.Kind == volume.Staging:
 			return 0
-		case slices.ContainsFunc(d.rebind, func(b registry.Bind) bool { return b.Target == m.Path }):
+		case slices.ContainsFunc(d.rebind, func(b volume.Bind) bool { return b.Target == m.Path }):
 			return 1
 		default:
 			return 2
 		}
 	}
-	slices.SortStableFunc(d.remount, func(a, b registry.Mount) int { return rank(a) - rank(b) })
+	slices.SortStableFunc(d.remount, func(a, b volume.Mount) int { return rank(a) - rank(b) })
 	return d
+}
+
+// considerBind adds a bind to the decision if it is to get a copy of source.
+func (s situation) considerBind(d *decision, bind volume.Bind, source volume.Mount) {
+	remounted := d.remounts(source.Path)
+	switch skip := s.withinGrace(bind.Health); {
+	case bind.Reason != event.StaleBind && (!bind.Faulty() || (!remounted && bind.Device == source.Device)):
+	case skip != nil:
+		d.skip = cmp.Or(d.skip, skip)
+	// A tmpfs never dies, so the old one has the files. The Secrets Store driver mounts the new one, and then asks its provider.
+	case source.Type == "tmpfs" && !bind.Dead && remounted: // decided once the new one can be seen
+	case source.Empty && !bind.Dead:
+		d.skip = cmp.Or(d.skip, skipf(event.LeftToDriver, "the new tmpfs at %s is empty; containers keep the old one until the driver has filled it", source.Path))
+	default:
+		// Another directory of the filesystem in use has no write that could be lost.
+		bind.Dead = bind.Dead || (!remounted && bind.Device == source.Device)
+		d.rebind = append(d.rebind, bind)
+	}
+}
+
+// rootAnswers reports whether the mount itself is in order, whatever lies in it.
+func rootAnswers(m volume.Mount) bool {
+	return !m.Faulty() || m.Reason == event.ProbeFileFailed || m.Reason == event.SubmountFailed
 }
 
 // veto says why nothing at all may be done to the volume.
@@ -114,15 +115,17 @@ func (s situation) veto() *Skip {
 		return skipf(event.ReportOnly, "driver %s is not named in --heal", s.volume.ID.Driver)
 	case s.policy.Paused:
 		return skipf(event.Paused, "repairs are paused")
+	case s.volume.ID.Driver == volume.UnknownDriver:
+		return skipf(event.NoRequest, "the mount has no usable vol_data.json, so its driver and handle are not known")
 	case s.volume.StateError != nil:
 		return skipf(event.StateUnusable, "%v", s.volume.StateError)
-	case slices.ContainsFunc(s.volume.Mounts, func(m registry.Mount) bool { return m.BlockBacked }):
+	case slices.ContainsFunc(s.volume.Mounts, func(m volume.Mount) bool { return m.BlockBacked }):
 		return skipf(event.BlockBacked, "the filesystem is on a block device, which staging again could format")
-	case !s.resumed && !slices.ContainsFunc(s.volume.Mounts, func(m registry.Mount) bool { return m.Type != "" }):
+	case !s.resumed && !slices.ContainsFunc(s.volume.Mounts, func(m volume.Mount) bool { return m.Type != "" }):
 		return skipf(event.BlockBacked, "the volume was never seen mounted, so it may be on a block device")
 	}
 	for _, m := range s.volume.Mounts {
-		if m.Kind == registry.Staging || len(s.policy.Namespaces) == 0 || slices.Contains(s.policy.Namespaces, m.Pod.Namespace) {
+		if m.Kind == volume.Staging || len(s.policy.Namespaces) == 0 || slices.Contains(s.policy.Namespaces, m.Pod.Namespace) {
 			continue
 		}
 		if m.Pod.Namespace == "" {
@@ -134,15 +137,21 @@ func (s situation) veto() *Skip {
 }
 
 // objection says why a faulty mount may not be made again.
-func (s situation) objection(m registry.Mount) *Skip {
+func (s situation) objection(m volume.Mount) *Skip {
 	switch {
-	case m.Reason == event.Slow, m.Reason == event.ReadOnly, m.Reason == event.AccessDenied:
-		return skipf(event.NotRepairable, "a volume that is %s is alive, and a remount would not help it", m.Reason)
+	case fenced(m) && !s.policy.Drivers[s.volume.ID.Driver].RemountFenced:
+		return skipf(event.ClientFenced, "the CephFS cluster has evicted this client, perhaps on purpose; remountFenced allows a new mount")
+	case m.Reason == event.Deleted:
+		return skipf(event.NotRepairable, "the volume's directory has been deleted, and a driver might make an empty one; restore it on the server")
+	case rootAnswers(m), m.Reason == event.Slow, m.Reason == event.ReadOnly, m.Reason == event.AccessDenied && !fenced(m):
+		return skipf(event.NotRepairable, "a volume whose fault is %s is alive, and a remount would not help it", m.Reason)
 	case s.mode() == Containers:
-		return skipf(event.LeftToDriver, "the driver mends the host itself; containers follow once it has")
+		return skipf(event.LeftToDriver, "the driver repairs the host itself; containers follow once it has")
+	case m.Linked:
+		return skipf(event.TargetIsLink, "%s is a link to a mount elsewhere, which is not ours to replace", m.Path)
 	case serverLost(m): // a volume's mounts leave their server together, or the last could come back to it alone
 		for _, other := range s.volume.Mounts {
-			if other.Pod.State != registry.PodLeaving && other.HungSince.After(m.HungSince) {
+			if other.Pod.State != volume.PodLeaving && other.HungSince.After(m.HungSince) {
 				m.HungSince = other.HungSince
 			}
 		}
@@ -150,7 +159,7 @@ func (s situation) objection(m registry.Mount) *Skip {
 	return s.withinGrace(m.Health)
 }
 
-func (s situation) withinGrace(h registry.Health) *Skip {
+func (s situation) withinGrace(h volume.Health) *Skip {
 	if end := h.HungSince.Add(s.hangGrace); !h.HungSince.IsZero() && s.now.Before(end) {
 		return &Skip{Cause: event.HangGrace, Detail: fmt.Sprintf("a hang is given %v to end by itself", s.hangGrace), until: end}
 	}
@@ -158,7 +167,7 @@ func (s situation) withinGrace(h registry.Health) *Skip {
 }
 
 func (s situation) mode() Mode {
-	if s.selfMending {
+	if s.selfRepairing {
 		return Containers
 	}
 	return cmp.Or(s.policy.modeFor(s.volume.ID.Driver), Remount)
@@ -174,11 +183,9 @@ func stalls(cause event.Cause) bool {
 }
 
 // serverLost reports whether the mount's trouble is that its server does not answer.
-func serverLost(m registry.Mount) bool {
+func serverLost(m volume.Mount) bool {
 	return m.Reason == event.Unresponsive || m.Reason == event.Unreachable
 }
 
-// mayHoldWrites reports whether the mount is alive enough to have data that has not reached its server.
-func mayHoldWrites(m registry.Mount) bool {
-	return serverLost(m) || m.Reason == event.IOError || m.Reason == event.StaleBind
-}
+// fenced reports whether the mount is a kernel CephFS client that has been evicted. It then refuses everyone, for good.
+func fenced(m volume.Mount) bool { return m.Reason == event.AccessDenied && m.Type == "ceph" }

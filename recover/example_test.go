@@ -10,6 +10,7 @@ import (
 
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -31,8 +32,8 @@ func ExampleNew() {
 	}
 	healer := repair.New(volumes, repair.Options{
 		Heals: func(driver string) bool { return driver == "scratch.example" },
-		Mounter: func(context.Context, registry.Volume) (repair.Mounter, error) {
-			return repair.Mounter{Mount: func(_ context.Context, m registry.Mount, _ repair.Alternative) error {
+		Mounter: func(context.Context, volume.Volume) (repair.Mounter, error) {
+			return repair.Mounter{Mount: func(_ context.Context, m volume.Mount, _ repair.Alternative) error {
 				return syscall.Mount("scratch", m.Path, "tmpfs", 0, "")
 			}}, nil
 		},
@@ -43,7 +44,7 @@ func ExampleNew() {
 			}
 		},
 	})
-	volumes.Expect(registry.VolumeID{Driver: "scratch.example", Handle: "data"}, registry.Target, target)
+	volumes.Expect(volume.ID{Driver: "scratch.example", Handle: "data"}, volume.Target, target)
 
 	var running sync.WaitGroup
 	running.Go(func() { volumes.Run(ctx) })

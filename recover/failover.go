@@ -9,32 +9,53 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/recover/internal/journal"
+	"github.com/csi-medic/csi-medic/recover/internal/remount"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 const dialTimeout = 2 * time.Second
 
-// server is one of the places that a volume can be mounted from. The zero value is the original.
-type server struct {
-	// Number counts from 1 in the configuration as it was.
-	Number      int    `json:"number"`
-	Fingerprint string `json:"fingerprint"`
-	Address     string `json:"address,omitempty"`
-}
-
 // candidate is a server with the means to mount from it.
 type candidate struct {
-	server
+	journal.Server
 	alternative Alternative
+}
+
+// serverChoice is where to mount from, as it was chosen at a time and on some basis.
+type serverChoice struct {
+	candidate
+	rule  Failover
+	basis basis
+	at    time.Time
+	// err says why no server was chosen, if one was needed.
+	err error
+}
+
+// basis is what the choice of a server rests on.
+type basis struct {
+	// broken is true if any mount is to be made again, and lost if that is for its server's silence.
+	broken, lost bool
+	// stays is true if another mount works, or is only slow or the like. That settles the server.
+	stays bool
+}
+
+func basisOf(v volume.Volume, broken []volume.Mount) basis {
+	return basis{
+		broken: len(broken) > 0, lost: slices.ContainsFunc(broken, serverLost),
+		stays: slices.ContainsFunc(v.Mounts, func(m volume.Mount) bool {
+			return m.Layers > 0 && (!m.Faulty() || (m.Pod.State != volume.PodLeaving && !decision{remount: broken}.remounts(m.Path)))
+		}),
+	}
 }
 
 // inTurn returns the alternatives and the original, starting after the given one.
 // One that has left the configuration counts as the original.
-func (f Failover) inTurn(after server) []candidate {
+func (f Failover) inTurn(after journal.Server) []candidate {
 	var ring []candidate
 	for i, alt := range f.Alternatives {
-		ring = append(ring, candidate{server{i + 1, alt.fingerprint(), alt.Address}, alt})
+		ring = append(ring, candidate{journal.Server{Number: i + 1, Fingerprint: alt.fingerprint(), Address: alt.Address}, alt})
 	}
 	ring = append(ring, candidate{})
 	i := slices.IndexFunc(ring, func(c candidate) bool { return c.Fingerprint == after.Fingerprint })
@@ -42,32 +63,30 @@ func (f Failover) inTurn(after server) []candidate {
 }
 
 // chooseServer returns where to mount from, if there is a reason to expect success.
-func (j *job) chooseServer(ctx context.Context, broken []registry.Mount, stays bool, rule Failover) (candidate, error) {
-	ring := rule.inTurn(j.journal.InUse)
+func chooseServer(ctx context.Context, j *journal.Journal, broken []volume.Mount, stays bool, rule Failover) (candidate, error) {
+	ring := rule.inTurn(j.InUse)
 	current := ring[len(ring)-1]
 	lost := slices.IndexFunc(broken, serverLost)
 	// A volume has one server. While any of its mounts stays, that is the one.
-	if lost < 0 && (stays || j.journal.Failed == nil) {
+	if lost < 0 && (stays || j.Failed == nil) {
 		return current, nil
 	}
 	if stays {
 		ring = []candidate{current}
-	} else if j.journal.Failed != nil {
-		ring = rule.inTurn(*j.journal.Failed)
+	} else if j.Failed != nil {
+		ring = rule.inTurn(*j.Failed)
 	}
 
-	var hung registry.Mount
+	var hung volume.Mount
 	if lost >= 0 {
 		hung = broken[lost]
 	}
-	// Detaching a mount that goes through a local tunnel is final: the EFS
-	// watchdog ends the tunnel of any mount that has left the table for a while.
-	tunnel := mount.IsTunnel(hung.Server)
+	tunnel := remount.DetachIsFinal(hung)
 	var refusals []string
 	for _, c := range ring {
 		address := c.Address
 		switch isCurrent := c.Fingerprint == current.Fingerprint; {
-		case stays && slices.Contains(j.journal.Superseded, hung.Device):
+		case stays && slices.Contains(j.Superseded, hung.Device):
 			// The rest of a failover, for which the mounts that work are evidence enough.
 			return c, nil
 		case isCurrent && lost >= 0:
@@ -78,7 +97,7 @@ func (j *job) chooseServer(ctx context.Context, broken []registry.Mount, stays b
 				continue
 			}
 		case c.Number == 0 && lost >= 0:
-			if address = j.journal.Original; mount.IsTunnel(address) {
+			if address = j.Original; mount.IsTunnel(address) {
 				continue
 			}
 		}
@@ -98,7 +117,7 @@ func (j *job) chooseServer(ctx context.Context, broken []registry.Mount, stays b
 	return candidate{}, noServer(hung, refusals)
 }
 
-func noServer(hung registry.Mount, refusals []string) *Skip {
+func noServer(hung volume.Mount, refusals []string) *Skip {
 	switch {
 	case mount.IsTunnel(hung.Server):
 		return skipf(event.LocalTunnel, "%s", strings.Join(append([]string{

@@ -1,55 +1,17 @@
 package recover
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
-
-// The values that Options takes for a field left at zero.
-const (
-	DefaultHangGrace   = 2 * time.Minute
-	DefaultStallAfter  = 5 * time.Minute
-	DefaultCallTimeout = 30 * time.Second
-	DefaultMountWait   = 10 * time.Second
-	DefaultParallel    = 8
-)
-
-// Options says what a Healer may repair, and with what.
-type Options struct {
-	// Heals reports whether a driver's volumes may be repaired. If nil, none may.
-	Heals func(driver string) bool
-	// Mounter is how volumes are mounted again. If nil, only binds are replaced.
-	Mounter MounterFunc
-	// Policy is asked before each decision.
-	Policy func() Policy
-	// StateDir holds the journals that carry a repair across a crash, and the
-	// locks that allow one healer for a driver on a node. Without it there are neither.
-	StateDir string
-
-	// HangGrace is how long a hang lasts before any repair.
-	HangGrace time.Duration
-	// StallAfter is when an outage is announced as stalled.
-	StallAfter time.Duration
-	// CallTimeout bounds each call to the Mounter.
-	CallTimeout time.Duration
-	// MountWait is how long a mount is waited for when a call has answered OK without one.
-	MountWait time.Duration
-	// Parallel bounds one driver's repairs under way. Those of hung mounts are counted apart.
-	Parallel int
-
-	// Release closes descriptors of replaced mounts whose server hangs, without
-	// waiting. If nil, a goroutine of this process waits for that server.
-	Release func([]*os.File)
-	Events  event.Sink
-}
 
 // Healer repairs the volumes of an inventory.
 type Healer struct {
@@ -60,28 +22,16 @@ type Healer struct {
 
 	mu    sync.Mutex
 	ctx   context.Context // nil unless Run is under way
-	jobs  map[registry.VolumeID]*job
+	jobs  map[volume.ID]*job
 	pools map[pool]chan struct{}
 }
 
 // New returns a Healer. It must be called before volumes.Run.
 func New(volumes *registry.Volumes, opts Options) *Healer {
-	opts.HangGrace = cmp.Or(opts.HangGrace, DefaultHangGrace)
-	opts.StallAfter = cmp.Or(opts.StallAfter, DefaultStallAfter)
-	opts.CallTimeout = cmp.Or(opts.CallTimeout, DefaultCallTimeout)
-	opts.Parallel = cmp.Or(opts.Parallel, DefaultParallel)
-	if opts.Heals == nil {
-		opts.Heals = func(string) bool { return false }
-	}
-	if opts.Policy == nil {
-		opts.Policy = func() Policy { return Policy{} }
-	}
-	if opts.Release == nil {
-		opts.Release = closeAside
-	}
+	opts = opts.withDefaults()
 	h := &Healer{
 		volumes: volumes, opts: opts, locks: driverLocks{stateDir: opts.StateDir},
-		jobs: map[registry.VolumeID]*job{}, pools: map[pool]chan struct{}{},
+		jobs: map[volume.ID]*job{}, pools: map[pool]chan struct{}{},
 	}
 	volumes.Subscribe(h.notice)
 	return h
@@ -115,7 +65,7 @@ func (h *Healer) Claim(driver string) { h.locks.claim(driver) }
 
 // Reconsider ends every wait. Call it when Policy or Heals would answer differently.
 func (h *Healer) Reconsider() {
-	unfinished := h.journaled()
+	unfinished := journal.List(h.opts.StateDir, h.opts.Events)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	for _, id := range unfinished {
@@ -156,7 +106,7 @@ type Progress struct {
 }
 
 // Progress returns how a volume's repair stands, without waiting for it.
-func (h *Healer) Progress(id registry.VolumeID) Progress {
+func (h *Healer) Progress(id volume.ID) Progress {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if j := h.jobs[id]; j != nil {
@@ -169,9 +119,9 @@ func (h *Healer) Progress(id registry.VolumeID) Progress {
 var ErrNothingToRepair = errors.New("the volume is not unhealthy")
 
 // Heal makes one attempt now, whatever Options.Heals and the backoff say, and
-// under every other rule. It returns the steps, which with dryRun it does not
+// under every other rule. It returns the steps, which with dry it does not
 // take. A *Skip says why it would not. Run must be under way.
-func (h *Healer) Heal(ctx context.Context, id registry.VolumeID, dryRun bool) (steps []string, err error) {
+func (h *Healer) Heal(ctx context.Context, id volume.ID, dry bool) (steps []string, err error) {
 	if _, found := h.volumes.Get(id); !found {
 		return nil, registry.ErrNoVolume
 	}
@@ -189,24 +139,27 @@ func (h *Healer) Heal(ctx context.Context, id registry.VolumeID, dryRun bool) (s
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	defer context.AfterFunc(running, cancel)()
-	return j.healNow(ctx, dryRun)
+	return j.healNow(ctx, dry)
 }
 
-func (h *Healer) notice(volume registry.Volume) {
+func (h *Healer) notice(v volume.Volume) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	j := h.jobs[volume.ID]
-	if j == nil && volume.Condition == registry.Unhealthy {
-		j = h.jobFor(volume.ID)
+	j := h.jobs[v.ID]
+	if j == nil && v.Condition == volume.Unhealthy {
+		j = h.jobFor(v.ID)
 	}
-	if j != nil && (j.running || j.active || volume.Gone || volume.Condition == registry.Unhealthy) {
+	if j != nil && (j.running || j.active || v.Gone || v.Condition == volume.Unhealthy) {
 		h.start(j)
 	}
 }
 
-func (h *Healer) jobFor(id registry.VolumeID) *job {
+func (h *Healer) jobFor(id volume.ID) *job {
 	if h.jobs[id] == nil {
-		h.jobs[id] = &job{healer: h, id: id, poke: pace.NewSignal(), retry: newRetry()}
+		h.jobs[id] = &job{
+			healer: h, id: id, poke: pace.NewSignal(), retry: newRetry(),
+			journal: journal.NewFile(id, h.opts.StateDir, h.opts.Events), outage: outageLog{events: h.opts.Events},
+		}
 	}
 	return h.jobs[id]
 }
@@ -217,6 +170,13 @@ func (h *Healer) start(j *job) {
 	if ctx := h.ctx; ctx != nil && !j.running {
 		j.running = true
 		h.working.Go(func() { j.run(ctx) })
+	}
+}
+
+func (h *Healer) situation(v volume.Volume, allowed bool, j *journal.Journal, outage *outageLog) situation {
+	return situation{
+		volume: v, policy: h.opts.Policy(), allowed: allowed, selfRepairing: outage.selfRepairing,
+		resumed: j.Repairing, hangGrace: h.opts.HangGrace, now: time.Now(),
 	}
 }
 

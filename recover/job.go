@@ -10,14 +10,16 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // job is the care of one volume.
 type job struct {
 	healer  *Healer
-	id      registry.VolumeID
+	id      volume.ID
 	poke    pace.Signal
 	hurried atomic.Bool
 	// The healer's lock guards these. A job is active while each check of its volume concerns it.
@@ -26,29 +28,16 @@ type job struct {
 	progress        Progress
 
 	// turn guards the rest. It is held for a whole attempt, by the job or by Heal.
-	turn            sync.Mutex
-	journal, stored journal
-	loaded          bool
-	triedByHand     bool // whether Heal has made an attempt
-	stateError      string
-	retry           retry
-	outage          outageNotes
+	turn        sync.Mutex
+	journal     *journal.File
+	loaded      bool
+	triedByHand bool // whether Heal has made an attempt
+	retry       retry
+	outage      outageLog
 }
 
-// outageNotes is what a job has done and said about the open outage.
-type outageNotes struct {
-	id          string
-	attempts    int
-	selfMending bool
-	// leftAs is how the last attempt left the volume.
-	leftAs string
-	// obstacle is why the outage goes on.
-	obstacle Skip
-	said     map[string]bool
-}
-
-// tidyEvery is how often a job looks for what no check of its volume would show.
-const tidyEvery = time.Second
+// recoverEvery is how often a job looks for what no check of its volume would show.
+const recoverEvery = time.Second
 
 // run takes steps for as long as the job is poked. Between them it costs no goroutine.
 func (j *job) run(ctx context.Context) {
@@ -89,28 +78,33 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	j.turn.Lock()
 	defer j.turn.Unlock()
 	defer j.publishProgress()
-	began, volume := time.Now(), j.current()
+	began, v := time.Now(), j.current()
 	if j.hurried.Swap(false) {
 		j.retry.reset()
-		j.outage.selfMending = false
+		j.outage.selfRepairing = false
 	}
 	heals := j.healer.opts.Heals(j.id.Driver)
 	if !j.loaded {
-		j.loaded = j.loadJournal() == nil
+		j.loaded = j.journal.Load() == nil
 	}
 	// What this monitor began by hand it also finishes; what another did, only if it heals the driver.
-	tending := j.loaded && (heals || j.triedByHand)
+	finishes := j.loaded && (heals || j.triedByHand)
 
-	if left := j.outage.leftAs; left != "" && left != faultsOf(volume) {
+	if left := j.outage.leftAs; left != "" && left != faultsOf(v) {
 		j.retry.notBefore = time.Time{} // the wait was for another state of things
 	}
-	d := decide(j.situation(volume, heals))
+	d := decide(j.healer.situation(v, heals, &j.journal.Journal, &j.outage))
 	if d.skip != nil {
-		j.skipped(volume, d.skip, d.empty())
+		j.outage.skipped(v, d.skip, d.empty())
 	}
-	if time.Now().After(j.retry.notBefore) && (!d.empty() || (tending && j.untidy(volume))) {
-		j.attempted(ctx, j.attempt(ctx, request{allowed: heals}))
-		volume = j.current()
+	if time.Now().After(j.retry.notBefore) && (!d.empty() || (finishes && needsRecovery(&j.journal.Journal, v))) {
+		t := recoveryOnly
+		if heals {
+			t = automatic
+		}
+		a, err := j.attempt(ctx, t)
+		j.attempted(ctx, a, err)
+		v = j.current()
 	}
 
 	soonest := func(t time.Time) {
@@ -118,9 +112,9 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 			next = t
 		}
 	}
-	if volume.Condition == registry.Unhealthy {
-		stallAt := volume.Since.Add(j.healer.opts.StallAfter)
-		j.announceStall(volume, stallAt)
+	if v.Condition == volume.Unhealthy {
+		stallAt := v.Since.Add(j.healer.opts.StallAfter)
+		j.outage.announceStall(v, stallAt)
 		soonest(stallAt)
 		soonest(j.outage.obstacle.until)
 		if d.skip != nil {
@@ -131,72 +125,71 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		}
 		more = true
 	}
-	if tending && (j.journal.interrupted() || j.journal.Repairing || len(j.journal.Doubts) > 0 || j.untidy(volume)) {
-		soonest(time.Now().Add(tidyEvery))
+	if finishes && (j.journal.Unfinished() || needsRecovery(&j.journal.Journal, v)) {
+		soonest(time.Now().Add(recoverEvery))
 		more = true
 	}
 	return next, more
 }
 
 // current returns the volume, and starts afresh if its outage is another.
-func (j *job) current() registry.Volume {
-	volume, _ := j.healer.volumes.Get(j.id)
-	if volume.Outage != j.outage.id {
-		j.outage = outageNotes{id: volume.Outage}
-		if volume.Outage != "" {
+func (j *job) current() volume.Volume {
+	v, _ := j.healer.volumes.Get(j.id)
+	if v.Outage != j.outage.id {
+		j.outage = outageLog{events: j.outage.events, id: v.Outage}
+		if v.Outage != "" {
 			j.retry.outageOpened()
 		}
 	}
-	return volume
+	return v
 }
 
-func (j *job) situation(volume registry.Volume, allowed bool) situation {
-	return situation{
-		volume: volume, policy: j.healer.opts.Policy(), allowed: allowed, selfMending: j.outage.selfMending,
-		resumed: j.journal.Repairing, hangGrace: j.healer.opts.HangGrace, now: time.Now(),
-	}
+func (j *job) attempt(ctx context.Context, t trigger) (*attempt, error) {
+	a := &attempt{healer: j.healer, id: j.id, trigger: t, journal: j.journal, outage: &j.outage}
+	a.volume, _ = j.healer.volumes.Get(j.id)
+	return a, asSkip(a.begin(ctx))
 }
 
 // attempted sets the next wait, and reports how an attempt ended.
-func (j *job) attempted(ctx context.Context, a *attempt) {
+func (j *job) attempted(ctx context.Context, a *attempt, err error) {
 	j.outage.leftAs = faultsOf(a.volume)
-	skip, skipped := errors.AsType[*Skip](a.err)
+	skip, skipped := errors.AsType[*Skip](err)
 	switch {
-	case ctx.Err() != nil, errors.Is(a.err, errChanged), errors.Is(a.err, registry.ErrPreempted), errors.Is(a.err, registry.ErrNoVolume):
+	case ctx.Err() != nil, errors.Is(err, errChanged), errors.Is(err, registry.ErrPreempted), errors.Is(err, registry.ErrNoVolume):
 		j.retry.notBefore = time.Now().Add(firstWait)
-	case a.err == nil && a.volume.Condition != registry.Unhealthy:
+	case err == nil && a.volume.Condition != volume.Unhealthy:
 		if a.changed {
 			j.retry.repaired()
 		}
-		if j.untidy(a.volume) {
+		if needsRecovery(&j.journal.Journal, a.volume) {
 			j.retry.failed(nil)
 		}
 	case skipped:
-		j.skipped(a.volume, skip, true)
+		j.outage.skipped(a.volume, skip, true)
 		if wait := j.retry.failed(nil); skip.Cause == event.OtherHealer {
-			j.retry.notBefore = time.Now().Add(min(wait, tidyEvery)) // it may be on its way out
+			j.retry.notBefore = time.Now().Add(min(wait, recoverEvery)) // it may be on its way out
 		}
-	case a.err != nil:
+	case err != nil:
 		j.outage.attempts++
-		j.outage.obstacle = Skip{Cause: event.AttemptsFail, Detail: a.err.Error()}
-		wait := j.retry.failed(a.err)
-		if a.volume.Condition == registry.Unhealthy {
+		j.outage.obstacle = Skip{Cause: event.AttemptsFail, Detail: err.Error()}
+		wait := j.retry.failed(err)
+		if a.volume.Condition == volume.Unhealthy {
 			j.healer.opts.Events.Emit(event.RemountFailed{
-				Volume: subjectOf(a.volume), Attempt: j.outage.attempts, RetryIn: event.Duration(wait), Error: a.err.Error(),
+				Volume: subjectOf(a.volume), Attempt: j.outage.attempts, RetryIn: event.Duration(wait), Error: err.Error(),
 			})
 		}
-	default: // what is left was refused, or is not ours to mend
+	default: // what is left was refused, or is not ours to repair
 		j.retry.failed(nil)
 	}
 }
 
 // faultsOf sums up what is wrong, for telling whether it has changed.
-func faultsOf(volume registry.Volume) string {
+func faultsOf(v volume.Volume) string {
 	var sum strings.Builder
-	for _, m := range volume.Mounts {
+	for _, m := range v.Mounts {
 		fmt.Fprintln(&sum, m.Path, m.Reason, m.Layers)
 	}
-	for _, bind := range volume.Binds {
+	for _, bind := range v.Binds {
 		if bind.Reason == event.StaleBind {
 			fmt.Fprintln(&sum, bind.Container.ID, bind.Path, bind.Dead)
 		}
@@ -204,32 +197,36 @@ func faultsOf(volume registry.Volume) string {
 	return sum.String()
 }
 
-func (j *job) healNow(ctx context.Context, dryRun bool) ([]string, error) {
+func (j *job) healNow(ctx context.Context, dry bool) ([]string, error) {
 	j.turn.Lock()
 	defer j.turn.Unlock()
 	defer j.publishProgress()
-	if j.current().Condition != registry.Unhealthy {
+	if j.current().Condition != volume.Unhealthy {
 		return nil, ErrNothingToRepair
 	}
-	j.outage.selfMending = false
-	a := j.attempt(ctx, request{allowed: true, byHand: true, dryRun: dryRun})
-	if !dryRun {
+	j.outage.selfRepairing = false
+	t := byHand
+	if dry {
+		t = dryRun
+	}
+	a, err := j.attempt(ctx, t)
+	if !dry {
 		j.triedByHand = true
-		j.attempted(ctx, a)
+		j.attempted(ctx, a, err)
 	}
-	if errors.Is(a.err, errChanged) && a.volume.Condition != registry.Unhealthy {
+	if errors.Is(err, errChanged) && a.volume.Condition != volume.Unhealthy {
 		return nil, ErrNothingToRepair
 	}
-	if a.err == nil && !dryRun && a.volume.Condition == registry.Unhealthy {
+	if err == nil && !dry && a.volume.Condition == volume.Unhealthy {
 		return a.steps, &Skip{Cause: j.outage.obstacle.Cause, Detail: j.outage.obstacle.Detail}
 	}
-	return a.steps, a.err
+	return a.steps, err
 }
 
 func (j *job) publishProgress() {
 	p := Progress{Alternative: j.journal.InUse.Number, Address: j.journal.InUse.Address}
 	if j.outage.id != "" {
-		p.Outage, p.Stalled = j.outage.id, j.outage.said["RecoveryStalled "]
+		p.Outage, p.Stalled = j.outage.id, j.outage.stalled
 		p.Attempts, p.Cause, p.Detail = j.outage.attempts, j.outage.obstacle.Cause, j.outage.obstacle.Detail
 		if p.NextAttempt = j.outage.obstacle.until; time.Now().Before(j.retry.notBefore) {
 			p.NextAttempt = j.retry.notBefore

@@ -6,22 +6,23 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/recover/internal/remount"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // Mounter makes one volume's mounts. A Healer detaches what is at the path
 // before each call, and checks for itself what the call did.
 type Mounter struct {
-	// Mount stages or publishes the volume at m.Path, from the server that alt names.
-	Mount func(ctx context.Context, m registry.Mount, alt Alternative) error
+	// Mount stages or publishes the volume at m.Path, from the server that alt names. It must be set.
+	Mount func(ctx context.Context, m volume.Mount, alt Alternative) error
 	// Unmount, if set, unstages or unpublishes. It is called only for a path that is
-	// bare and empty: to undo a mount that is no longer wanted, or to make a driver
+	// unmounted and empty: to undo a mount that is no longer wanted, or to make a driver
 	// forget one that it claims to have made.
-	Unmount func(ctx context.Context, m registry.Mount) error
+	Unmount func(ctx context.Context, m volume.Mount) error
 
 	// Knows, if set, reports whether Mount can make this mount.
-	Knows func(m registry.Mount) bool
+	Knows func(m volume.Mount) bool
 	// Ready, if set, must succeed before anything is detached.
 	Ready func(ctx context.Context) error
 	// SelfMending makes Containers the mode, unless the Policy names another.
@@ -29,51 +30,71 @@ type Mounter struct {
 }
 
 // MounterFunc returns the Mounter for one attempt at a volume. An error is a
-// failed attempt, unless it is one of those that a registry.RequestSource may return.
-type MounterFunc func(ctx context.Context, volume registry.Volume) (Mounter, error)
+// failed attempt, unless it is one of those that a volume.RequestSource may return.
+type MounterFunc func(ctx context.Context, v volume.Volume) (Mounter, error)
 
-// prepare gets the Mounter, and returns those of the mounts that it can make.
-func (a *attempt) prepare(ctx context.Context, mounts []registry.Mount) ([]registry.Mount, error) {
-	if a.healer.opts.Mounter == nil {
-		return nil, skipf(event.NoRequest, "neither the proxy nor the API server is there to supply the volume's requests")
+// prepareMounter returns the Mounter, and those of the mounts that it can make.
+func (a *attempt) prepareMounter(ctx context.Context, v volume.Volume, mounts []volume.Mount) (m Mounter, known []volume.Mount, err error) {
+	opts := a.healer.opts
+	if opts.Mounter == nil {
+		return m, nil, skipf(event.NoRequest, "neither the proxy nor the API server is there to supply the volume's requests")
 	}
-	ctx, cancel := context.WithTimeout(ctx, a.healer.opts.CallTimeout)
+	ctx, cancel := context.WithTimeout(ctx, opts.CallTimeout)
 	defer cancel()
-	var err error
-	a.mounter, err = a.healer.opts.Mounter(ctx, a.volume)
-	switch {
-	case errors.Is(err, registry.ErrNoRequest):
-		return nil, skipf(event.NoRequest, "%v", err)
-	case errors.Is(err, registry.ErrStateUnusable):
-		return nil, skipf(event.StateUnusable, "%v", err)
-	case errors.Is(err, registry.ErrNeedsTokens), a.mounter.SelfMending && a.healer.opts.Policy().modeFor(a.id.Driver) == "":
-		a.outage.selfMending = true
-		return nil, skipf(event.LeftToDriver, "%v", cmp.Or(err, errors.New("kubelet republishes this driver's volumes, so it mends the host itself")))
+	switch m, err = opts.Mounter(ctx, v); {
+	case errors.Is(err, volume.ErrNoRequest):
+		return m, nil, skipf(event.NoRequest, "%v", err)
+	case errors.Is(err, volume.ErrStateUnusable):
+		return m, nil, skipf(event.StateUnusable, "%v", err)
+	case errors.Is(err, volume.ErrNeedsTokens), m.SelfMending && opts.Policy().modeFor(a.id.Driver) == "":
+		a.outage.selfRepairing = true
+		return m, nil, skipf(event.LeftToDriver, "%v", cmp.Or(err, errors.New("kubelet republishes this driver's volumes, so it repairs the host itself")))
 	case err != nil:
-		return nil, err
+		return m, nil, err
+	case m.Mount == nil:
+		return m, nil, errors.New("the Mounter has no Mount function")
 	}
 
-	var known []registry.Mount
 	var skip *Skip
-	for _, m := range mounts {
-		if a.mounter.Knows == nil || a.mounter.Knows(m) {
-			known = append(known, m)
-			continue
-		}
-		if skip = skipf(event.NoRequest, "the request that mounted %s is not known", m.Path); m.Kind == registry.Staging {
-			return nil, skip
+	for _, each := range mounts {
+		if m.knows(each) {
+			known = append(known, each)
+		} else if skip = skipf(event.NoRequest, "the request that mounted %s is not known", each.Path); each.Kind == volume.Staging {
+			return m, nil, skip
 		}
 	}
 	if skip != nil {
 		if len(known) == 0 {
-			return nil, skip
+			return m, nil, skip
 		}
-		a.skipped(a.volume, skip, true)
+		a.outage.skipped(v, skip, true)
 	}
-	if a.mounter.Ready != nil {
-		if err := a.mounter.Ready(ctx); err != nil {
-			return nil, fmt.Errorf("reaching driver %s: %w", a.id.Driver, err)
+	if m.Ready != nil {
+		if err := m.Ready(ctx); err != nil {
+			return m, nil, fmt.Errorf("reaching driver %s: %w", a.id.Driver, err)
 		}
 	}
-	return known, nil
+	return m, known, nil
+}
+
+func (m Mounter) knows(mount volume.Mount) bool { return m.Knows == nil || m.Knows(mount) }
+
+// driver binds the Mounter to one server, for package remount.
+func (m Mounter) driver(from candidate, opts Options, name string) remount.Driver {
+	return remount.Driver{
+		Server: from.Server, CallTimeout: opts.CallTimeout, MountWait: opts.MountWait,
+		Mount:   func(ctx context.Context, mount volume.Mount) error { return m.Mount(ctx, mount, from.alternative) },
+		Unmount: m.Unmount,
+		MayUnmount: func(mount volume.Mount) error {
+			switch {
+			case opts.Policy().Drivers[name].NeverUnpublish:
+				return errors.New("the configuration says neverUnpublish")
+			case mount.Ephemeral || m.Unmount == nil:
+				return errors.New("the volume is inline, or may be deleted by it")
+			case !m.knows(mount):
+				return fmt.Errorf("the request that mounted %s is not known", mount.Path)
+			}
+			return nil
+		},
+	}
 }

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // Policy is what an operator may change while a Healer runs. Its JSON form is the configuration file's.
@@ -46,7 +46,7 @@ type Mode string
 const (
 	// Remount mounts the volume again through its driver.
 	Remount Mode = "remount"
-	// Containers is for a driver that mends the host itself. Its mounts are left
+	// Containers is for a driver that repairs the host itself. Its mounts are left
 	// alone, it is never called, and its fresh mount is carried into containers.
 	Containers Mode = "containers"
 )
@@ -66,7 +66,7 @@ type Failover struct {
 type Alternative struct {
 	// Address, if given, must accept a TCP connection before anything is detached.
 	Address string `json:"address"`
-	// VolumeContext sets keys, and with nil removes them.
+	// VolumeContext sets keys, and with nil removes them. Either removes a mount option of the same name.
 	VolumeContext map[string]*string `json:"volumeContext"`
 	// MountOptions replace the options of the same name.
 	MountOptions []string `json:"mountOptions"`
@@ -114,7 +114,7 @@ func (p Policy) Validate() error {
 }
 
 // Matches reports whether the rule applies to a volume.
-func (f Failover) Matches(id registry.VolumeID) bool {
+func (f Failover) Matches(id volume.ID) bool {
 	if f.Driver != id.Driver {
 		return false
 	}
@@ -123,7 +123,7 @@ func (f Failover) Matches(id registry.VolumeID) bool {
 	return matched
 }
 
-func (p Policy) failoverFor(id registry.VolumeID) Failover {
+func (p Policy) failoverFor(id volume.ID) Failover {
 	if i := slices.IndexFunc(p.Failover, func(f Failover) bool { return f.Matches(id) }); i >= 0 {
 		return p.Failover[i]
 	}

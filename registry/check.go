@@ -2,139 +2,177 @@ package registry
 
 import (
 	"context"
+	"math"
 	"slices"
+	"time"
 
-	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/internal/sys/proc"
+	"github.com/csi-medic/csi-medic/registry/internal/checkpoint"
+	"github.com/csi-medic/csi-medic/registry/internal/classify"
+	"github.com/csi-medic/csi-medic/registry/internal/observed"
+	"github.com/csi-medic/csi-medic/registry/internal/outage"
+	"github.com/csi-medic/csi-medic/registry/internal/podfault"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// look is one check's view of one record. A check works on copies, so that no
-// lock is held while it reads /proc or waits for a server.
-type look struct {
-	live *record
-	record
-	processes proc.Pod
-	state     PodState
-	seen      []sighting
-	// unread holds the notes on containers whose table could not be read this time.
-	unread []Bind
-	// gone is true if the path is no longer the volume's.
-	gone bool
+// recheckEmpty is how often a tmpfs is probed while a container waits for its driver to fill it.
+const recheckEmpty = time.Second
+
+// checker takes a volume through the steps of a check: observe, classify, report.
+type checker struct {
+	opts      VolumeOptions
+	inventory *inventory
+	observer  *observer
+	scheduler *scheduler
+	// suspicious is called when a fault may be a teardown, which a container that has just started would disprove.
+	suspicious func()
+	// once is true for a Survey, which waits for nothing and writes nothing.
+	once        bool
+	subscribers []func(volume.Volume)
 }
 
-// check reads the truth about one volume, reports what has changed, and returns
-// it. The caller holds the volume's turn.
-func (v *Volumes) check(ctx context.Context, vol *tracked) Volume {
-	v.loadNotes(vol)
-	looks, measured := v.examine(ctx, vol)
-	// A fault is not reported with a pod left out, whose mount waits for a paced scan.
-	if slices.ContainsFunc(looks, (*look).faulty) && slices.ContainsFunc(looks, (*look).unseen) && v.scan() == nil {
-		looks, measured = v.examine(ctx, vol)
+// checkMemory is what one check of a volume leaves for the next.
+type checkMemory struct {
+	checkpoint checkpoint.Checkpoint
+	podFaults  podfault.Finder
+	outages    outage.Tracker
+	idle       idle
+	// checks counts them.
+	checks int
+	// suspected is when a fault was first seen that may yet be a teardown.
+	suspected time.Time
+	// superseded is as in Report, and lasts as long as the outage.
+	superseded []uint64
+}
+
+func (c *checker) memoryOf(vol *tracked) *checkMemory {
+	if vol.memory == nil {
+		vol.memory = &checkMemory{checkpoint: checkpoint.Checkpoint{Volume: vol.id, StateDir: c.opts.StateDir, Events: c.opts.Events}}
+		vol.memory.podFaults.Grace = c.opts.ReopenGrace
+	}
+	return vol.memory
+}
+
+// check reads the truth about one volume, reports what has changed, and returns it. The caller
+// holds the volume's turn. refused has a repair's reasons for leaving pods as they were.
+func (c *checker) check(ctx context.Context, vol *tracked, refused map[string]volume.PodFault) volume.Volume {
+	memory := c.memoryOf(vol)
+	stateErr := memory.checkpoint.Load()
+	s := c.observer.observe(ctx, vol, memory)
+
+	var open podfault.Outage
+	open.ID, open.Reason, _ = memory.outages.Open()
+	var waits []time.Duration
+	for _, p := range s.paths {
+		if refusal, found := refused[p.Pod]; found {
+			p.Refusal = volume.PodFault{Cause: refusal.Cause, Detail: refusal.Detail, RestartNeeded: true}
+		}
+		if p.Kind == volume.Target && !p.Gone {
+			waits = append(waits, memory.podFaults.Update(ctx, p, open))
+		}
+		if p.EmptyTmpfs() && p.Status.Works() && p.Faulty() {
+			waits = append(waits, recheckEmpty)
+		}
+		p.Binds, p.HadContainers = p.CurrentBinds(), p.HadContainers || p.Running()
 	}
 	if ctx.Err() != nil {
-		current, _ := v.Get(vol.id)
+		current, _ := c.inventory.get(vol.id)
 		return current
 	}
-	v.nameFaulty(ctx, looks)
+	c.name(ctx, s.paths)
 
-	current, events := v.conclude(vol, looks, measured)
+	current, paths, result, events := c.updateStatus(vol, s, stateErr)
 	for _, e := range events {
-		v.opts.Events.Emit(e)
+		c.opts.Events.Emit(e)
 	}
-	v.storeNotes(vol, current)
-	v.notify(current)
+	if !c.once {
+		memory.checkpoint.Save(paths)
+		memory.idle = idleAfter(current, result, paths, c.observer.probeFile(vol))
+		c.planNext(vol, result, waits)
+	}
+	c.notify(current)
 	return current
 }
 
-// examine reads the containers before the probes: only an answer that comes later
-// shows that what was read is the state of a working volume.
-func (v *Volumes) examine(ctx context.Context, vol *tracked) ([]*look, measurement) {
-	looks := v.looksAt(vol)
-	// Containers are judged against the host's mount, so that cannot wait for a paced scan.
-	if slices.ContainsFunc(looks, func(l *look) bool { return l.unseen() && len(l.processes.Containers) > 0 }) && v.scan() == nil {
-		looks = v.looksAt(vol)
+// updateStatus stores what a check found, and returns the volume, its paths, and the events that are due.
+func (c *checker) updateStatus(vol *tracked, s snapshot, stateErr error) (volume.Volume, []*observed.Path, classify.Result, []event.Event) {
+	inv, memory := c.inventory, vol.memory
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	paths, was := inv.commit(vol, s), vol.last
+
+	before := classify.Before{Condition: was.Condition, Health: was.Health}
+	_, _, before.OutagePods = memory.outages.Open()
+	if c.once {
+		before.SuspectedFor = math.MaxInt64
+	} else if !memory.suspected.IsZero() {
+		before.SuspectedFor = time.Since(memory.suspected)
 	}
-	v.sightBinds(looks)
-	for _, l := range looks {
-		if !l.mounted {
-			v.judgeMissing(l)
+	result := classify.Volume(paths, before)
+	now := describe(was, result, paths)
+	now.StateError, now.Unidentified = stateErr, s.table.unidentified
+	events := memory.outages.Advance(&now, result, paths)
+	if now.Condition != volume.Unhealthy && result.SettlesIn == 0 {
+		memory.superseded = nil
+	}
+	if len(vol.records) == 0 && inv.volumes[vol.id] == vol {
+		delete(inv.volumes, vol.id)
+		now.Gone = true
+	}
+	vol.last = now
+	return now, paths, result, events
+}
+
+func describe(was volume.Volume, result classify.Result, paths []*observed.Path) volume.Volume {
+	now := volume.Volume{ID: was.ID, Condition: result.Condition, Health: result.Health, Since: was.Since, Usage: was.Usage}
+	if now.Condition != was.Condition {
+		now.Since = time.Now()
+	}
+	for _, p := range paths {
+		now.Mounts, now.Binds = append(now.Mounts, p.Mount()), append(now.Binds, p.Binds...)
+	}
+	for _, p := range slices.Backward(paths) { // so that the first answer is the one that stays
+		if p.Probe != nil {
+			if now.ProbeTime = max(now.ProbeTime, p.Probe.Took); p.Probe.Err == nil {
+				now.Usage = p.Probe.Usage
+			}
 		}
 	}
-	return looks, v.probe(ctx, vol, looks)
+	return now
 }
 
-func (v *Volumes) notify(current Volume) {
-	for _, notice := range v.subscribers {
-		notice(current)
+// planNext sets the alarm for what the passing of time alone will change.
+func (c *checker) planNext(vol *tracked, result classify.Result, waits []time.Duration) {
+	switch memory := vol.memory; {
+	case result.SettlesIn == 0:
+		memory.suspected = time.Time{}
+	case memory.suspected.IsZero():
+		memory.suspected = time.Now()
+		c.suspicious()
+	}
+	if waits = slices.DeleteFunc(append(waits, result.SettlesIn), func(d time.Duration) bool { return d == 0 }); len(waits) > 0 {
+		c.scheduler.wakeIn(vol, slices.Min(waits))
 	}
 }
 
-func (v *Volumes) copyRecords(vol *tracked) []*look {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	looks := make([]*look, len(vol.records))
-	for i, r := range vol.records {
-		looks[i] = &look{live: r, record: *r}
-	}
-	return looks
-}
-
-func (v *Volumes) looksAt(vol *tracked) []*look {
-	looks := v.copyRecords(vol)
-	for _, l := range looks {
-		if l.pod != "" {
-			l.state, l.processes = v.podState(l.pod), v.pods.Get(l.pod)
-		}
-	}
-	return looks
-}
-
-func (v *Volumes) podState(uid string) PodState {
-	if uid == "" || v.opts.PodState == nil {
-		return PodUnknown
-	}
-	return v.opts.PodState(uid)
-}
-
-// judgeMissing decides whether a path with no mount is a fault or a teardown.
-// Kubelet unmounts only after all of a pod's containers have stopped.
-func (v *Volumes) judgeMissing(l *look) {
-	done, ok := v.touch(l.live)
-	if !ok {
+// name asks for the names of pods only when they are about to be reported.
+func (c *checker) name(ctx context.Context, paths []*observed.Path) {
+	if c.opts.Describe == nil || !slices.ContainsFunc(paths, func(p *observed.Path) bool {
+		return p.Faulty() || p.Fault.Faulty() || p.Status.Condition == volume.Unknown
+	}) {
 		return
 	}
-	point, err := mount.Stat(l.path)
-	done()
-	if err != nil {
-		return
-	}
-	if point.Mounted { // the table was read too early, or skipped the line
-		v.tableChanged.Send()
-		return
-	}
-	inUse := l.kind == Staging || l.state == PodRunning || len(l.processes.Containers) > 0
-	needed := l.expected || (inUse && l.entry.Type != "" && !l.leaving)
-	if l.gone = !needed || l.describe(l.state).Abandoned(); !l.gone {
-		l.verdict = verdict{known: true, Health: Health{Reason: event.NotMounted, Error: "nothing is mounted at " + l.path}}
-	}
-}
-
-// nameFaulty asks for names only when they are about to be reported.
-func (v *Volumes) nameFaulty(ctx context.Context, looks []*look) {
-	if v.opts.Describe == nil || !slices.ContainsFunc(looks, (*look).faulty) {
-		return
-	}
-	for _, l := range looks {
-		if l.pod != "" && (l.names.Name == "" || (l.names.Claim == "" && !l.ephemeral)) {
-			if names := v.opts.Describe(ctx, l.describe(l.state)); names.Name != "" {
-				l.names = names
+	for _, p := range paths {
+		if p.Pod != "" && (p.Names.Name == "" || (p.Names.Claim == "" && !p.Ephemeral)) {
+			if names := c.opts.Describe(ctx, p.Mount()); names.Name != "" {
+				p.Names = names
 			}
 		}
 	}
 }
 
-func (l *look) faulty() bool {
-	return !l.gone && !l.leaving &&
-		(l.verdict.Faulty() || slices.ContainsFunc(l.seen, func(s sighting) bool { return s.Faulty() }))
+func (c *checker) notify(current volume.Volume) {
+	for _, notice := range c.subscribers {
+		notice(current)
+	}
 }

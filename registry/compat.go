@@ -1,8 +1,13 @@
 package registry
 
 import (
+	"context"
+	"fmt"
+	"slices"
+
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // VolumeID is volume.ID.
@@ -104,3 +109,68 @@ func NewDriver(endpoint string, opts clients.Options) *clients.Cache {
 //
 // Deprecated: Use package clients.
 func ProviderOf(path string) (name string, ok bool) { return clients.ProviderOf(path) }
+
+// Outcome is what a repair did.
+//
+// Deprecated: Give Lease.Refresh a Report. The inventory counts what stays on the old mount.
+type Outcome struct {
+	Action                 event.Action
+	OpenFiles, WorkingDirs int
+}
+
+// Record adds to what the open outage's closing event will report.
+//
+// Deprecated: Give Refresh a Report.
+func (l *Lease) Record(outcome Outcome) {
+	l.volumes.checker.memoryOf(l.tracked).outages.Repaired(outcome.Action, outcome.OpenFiles, outcome.WorkingDirs)
+}
+
+// Supersede names all the filesystems that have been replaced.
+//
+// Deprecated: Give Refresh a Report.
+func (l *Lease) Supersede(devices []uint64) {
+	l.volumes.checker.memoryOf(l.tracked).superseded = slices.Clone(devices)
+}
+
+// Verify is Refresh, with what Supersede was told.
+//
+// Deprecated: Use Refresh.
+func (l *Lease) Verify(ctx context.Context) (volume.Volume, error) {
+	return l.Refresh(ctx, Report{Superseded: l.volumes.checker.memoryOf(l.tracked).superseded})
+}
+
+// Known is Verify.
+//
+// Deprecated: Use Refresh.
+func (l *Lease) Known(ctx context.Context) (volume.Volume, error) { return l.Verify(ctx) }
+
+// Check is Verify.
+//
+// Deprecated: Use Refresh.
+func (l *Lease) Check(ctx context.Context) (volume.Volume, error) { return l.Verify(ctx) }
+
+// CatchUp reads the mount table if it has changed.
+//
+// Deprecated: Refresh does that.
+func (l *Lease) CatchUp(bool) error { return l.volumes.scanner.refresh() }
+
+// Mounted returns each path where the volume is mounted.
+//
+// Deprecated: Use the Mounts and Unidentified of the volume that Refresh returns.
+func (l *Lease) Mounted() (paths []string, err error) {
+	if err := l.volumes.scanner.refresh(); err != nil {
+		return nil, err
+	}
+	inv := l.volumes.inventory
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if unknown := inv.table.unidentified; len(unknown) > 0 {
+		return nil, fmt.Errorf("the mount at %s could be this volume's", unknown[0])
+	}
+	for _, r := range l.tracked.records {
+		if r.Mounted {
+			paths = append(paths, r.Path)
+		}
+	}
+	return paths, nil
+}

@@ -3,116 +3,149 @@ package registry
 import (
 	"context"
 	"slices"
+	"sync"
 	"time"
 )
 
-// schedule says when a volume is checked. Any number of hints cost one more check.
+// scheduler says when volumes are checked. Any number of hints cost one more check.
+type scheduler struct {
+	// check is called with the volume's turn. idleFor is how long nothing but the poll has asked for one.
+	check   func(ctx context.Context, vol *tracked, idleFor time.Duration)
+	workers sync.WaitGroup
+
+	mu      sync.Mutex
+	running context.Context // nil unless checks may start
+}
+
+// schedule is the scheduler's part of a volume.
 type schedule struct {
 	// wanted is closed after the next check to begin; it is nil if none is wanted.
 	wanted chan struct{}
 	// working is true while a goroutine is there to check the volume.
 	working bool
-	// queued is true while pollEach has the volume in line.
+	// queued is true while poll has the volume in line.
 	queued bool
+	// woken is when anything but the poll last asked for a check.
+	woken time.Time
+	alarm *time.Timer
 }
 
-// wake has the volume checked in full, soon. The caller holds v.mu.
-func (v *Volumes) wake(vol *tracked) {
-	vol.stirred = time.Now()
-	v.poll(vol)
+func (s *scheduler) start(ctx context.Context) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.running = ctx
 }
 
-// poll has the volume looked at soon, and returns a channel that is closed then.
-// The caller holds v.mu.
-func (v *Volumes) poll(vol *tracked) <-chan struct{} {
-	ctx := v.running
+// stop waits for the checks under way.
+func (s *scheduler) stop() {
+	s.mu.Lock()
+	s.running = nil
+	s.mu.Unlock()
+	s.workers.Wait()
+}
+
+// wake has the volume checked in full, soon.
+func (s *scheduler) wake(vol *tracked) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	vol.schedule.woken = time.Now()
+	s.request(vol)
+}
+
+// forgetIdle makes the next poll of these volumes a whole check.
+func (s *scheduler) forgetIdle(volumes []*tracked) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, vol := range volumes {
+		vol.schedule.woken = time.Now()
+	}
+}
+
+// wakeIn replaces any earlier call's wait.
+func (s *scheduler) wakeIn(vol *tracked, wait time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if vol.schedule.alarm != nil {
+		vol.schedule.alarm.Stop()
+	}
+	vol.schedule.alarm = time.AfterFunc(wait, func() { s.wake(vol) })
+}
+
+// request returns a channel that is closed after the check. The caller holds mu.
+func (s *scheduler) request(vol *tracked) <-chan struct{} {
+	ctx, plan := s.running, &vol.schedule
 	if ctx == nil {
 		return nil
 	}
-	if vol.wanted == nil {
-		vol.wanted = make(chan struct{})
+	if plan.wanted == nil {
+		plan.wanted = make(chan struct{})
 	}
-	if !vol.working {
-		vol.working = true
-		v.checks.Go(func() { v.work(ctx, vol) })
+	if !plan.working {
+		plan.working = true
+		s.workers.Go(func() { s.work(ctx, vol) })
 	}
-	return vol.wanted
+	return plan.wanted
 }
 
-// wakeVolume is wake for a caller that does not hold v.mu.
-func (v *Volumes) wakeVolume(vol *tracked) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	v.wake(vol)
-}
-
-func (v *Volumes) work(ctx context.Context, vol *tracked) {
+func (s *scheduler) work(ctx context.Context, vol *tracked) {
+	plan := &vol.schedule
 	for more := true; more; {
 		select {
 		case <-ctx.Done():
 			return
 		case vol.turn <- struct{}{}:
 		}
-		v.mu.Lock()
-		done := vol.wanted
-		vol.wanted = nil
-		v.mu.Unlock()
+		s.mu.Lock()
+		done, idleFor := plan.wanted, time.Since(plan.woken)
+		plan.wanted = nil
+		s.mu.Unlock()
 
-		if !v.stillWell(ctx, vol) {
-			v.check(ctx, vol)
-		}
+		s.check(ctx, vol, idleFor)
 		<-vol.turn
 		close(done)
 
-		v.mu.Lock()
-		more = vol.wanted != nil
-		vol.working = more
-		v.mu.Unlock()
+		s.mu.Lock()
+		more = plan.wanted != nil
+		plan.working = more
+		s.mu.Unlock()
 	}
 }
 
-// pollEach starts this many volumes together, and waits this long for them before it starts the next.
+// poll starts this many volumes together, and waits this long for them before it starts the next.
 const (
 	groupSize = 32
 	headStart = 25 * time.Millisecond
 )
 
-// pollEach has some volumes looked at, a group at a time so that hundreds of
-// probes do not take hundreds of threads. One that is slow holds none back for long.
-func (v *Volumes) pollEach(which func(*tracked) bool) {
-	v.mu.Lock()
-	defer v.mu.Unlock()
-	ctx := v.running
-	var line []*tracked
-	for _, vol := range v.volumes {
-		if which(vol) {
-			line = append(line, vol)
-		}
-	}
-	if len(line) == 1 { // most likely one that has died
-		v.wake(line[0])
+// poll has volumes checked a group at a time, so that hundreds of probes do
+// not take hundreds of threads. One that is slow holds none back for long.
+func (s *scheduler) poll(volumes []*tracked) {
+	if len(volumes) == 1 { // most likely one that has died, which should not wait in an earlier line
+		s.wake(volumes[0])
 		return
 	}
-	line = slices.DeleteFunc(line, func(vol *tracked) bool { return vol.queued })
-	for _, vol := range line {
-		vol.queued = true
-	}
-	if ctx != nil && len(line) > 0 {
-		v.checks.Go(func() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	line := slices.DeleteFunc(volumes, func(vol *tracked) bool { return vol.schedule.queued })
+	if ctx := s.running; ctx != nil && len(line) > 0 {
+		for _, vol := range line {
+			vol.schedule.queued = true
+		}
+		s.workers.Go(func() {
 			for group := range slices.Chunk(line, groupSize) {
-				v.pollGroup(ctx, group)
+				s.pollGroup(ctx, group)
 			}
 		})
 	}
 }
 
-func (v *Volumes) pollGroup(ctx context.Context, group []*tracked) {
+func (s *scheduler) pollGroup(ctx context.Context, group []*tracked) {
 	done := make([]<-chan struct{}, len(group))
-	v.mu.Lock()
+	s.mu.Lock()
 	for i, vol := range group {
-		vol.queued, done[i] = false, v.poll(vol)
+		vol.schedule.queued, done[i] = false, s.request(vol)
 	}
-	v.mu.Unlock()
+	s.mu.Unlock()
 	ctx, cancel := context.WithTimeout(ctx, headStart)
 	defer cancel()
 	for _, each := range done {

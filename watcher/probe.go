@@ -3,34 +3,37 @@ package watcher
 import (
 	"errors"
 	"os"
-	"strconv"
+	"strings"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
-// Target is a mount to probe.
-type Target struct {
-	Path string
-	// PID, if not 0, is the process in whose root Path lies.
-	PID int
-	// Device, if not 0, is the filesystem expected at Path.
-	Device uint64
-	// BlockBacked mounts are probed in place, where others are cloned.
-	BlockBacked bool
-}
-
-// Usage is how full a filesystem is.
+// Usage is what a mount says of itself: how full its filesystem is, and what its root is like.
 type Usage struct {
 	TotalBytes, UsedBytes, AvailableBytes    int64
 	TotalInodes, UsedInodes, AvailableInodes int64
+	// Root is zero if the probe did not look.
+	Root Root
+}
+
+// Root describes the directory or file that is mounted.
+type Root struct {
+	UID uint32 `json:"uid"`
+	GID uint32 `json:"gid"`
+	// Mode is as stat(2) gives it, with the type.
+	Mode uint32 `json:"mode"`
+	// Unlinked is true for a directory that has lost its name, and answers all the same.
+	Unlinked bool `json:"-"`
 }
 
 // ErrMoved says that the mount to be probed is no longer at its path. Callers
 // tell it apart to read the mount table again, rather than raise an alarm.
 var ErrMoved = errors.New("the mount is no longer there")
+
+// ErrDeleted says that the server answers, and that what is mounted no longer exists there.
+var ErrDeleted = errors.New("what is mounted has been deleted")
 
 // ProbeFunc asks the server behind a mount for a sign of life, and may block
 // for as long as the server does. It calls released as soon as it no longer
@@ -38,12 +41,12 @@ var ErrMoved = errors.New("the mount is no longer there")
 // error decides the volume's reason; any other error leaves it unknown.
 type ProbeFunc func(target Target, released func()) (Usage, error)
 
-// Probe is a ProbeFunc that runs in this process. It reads nothing in the volume.
+// Probe is a ProbeFunc that runs in this process. It reads nothing in the volume but Target.File.
 //
 // A thread whose request a hung FUSE daemon has read cannot be killed. It keeps
 // its process from ending, with all its locks and sockets, until the daemon
 // answers or dies. A program that must be able to exit calls this in a child.
-func Probe(target Target, released func()) (Usage, error) {
+func Probe(target Target, released func()) (usage Usage, err error) {
 	root, cloned, err := target.open()
 	if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ELOOP) {
 		return Usage{}, ErrMoved
@@ -56,55 +59,50 @@ func Probe(target Target, released func()) (Usage, error) {
 	// For a clone this waits for an RCU grace period. It waits for the server only if
 	// the mount has gone meanwhile, and the probe then counts as outstanding for longer.
 	defer root.Close()
-	if point, err := mount.StatFile(root); err != nil {
+	if err := target.confirm(root, cloned); err != nil {
 		return Usage{}, err
-	} else if target.Device != 0 && point.Device != 0 && point.Device != target.Device {
-		return Usage{}, ErrMoved
 	}
-	return ask(int(root.Fd()), target.BlockBacked)
-}
-
-// open prefers a clone, which cannot make an unmount fail. But a clone keeps
-// its filesystem alive after the unmount, when a disk could be pulled from under it.
-func (t Target) open() (root *os.File, cloned bool, err error) {
-	if t.PID != 0 {
-		top, err := mount.Open(proc.Path(t.PID, "root"))
-		if err != nil {
-			return nil, false, ErrMoved
+	do := func() (err error) {
+		if target.File != "" {
+			return readByte(root, target.File)
 		}
-		defer top.Close()
-		root, err = mount.OpenBeneath(top, t.Path)
-		return root, false, err
+		usage, err = ask(root, target.BlockBacked)
+		return err
 	}
-	if !t.BlockBacked {
-		if root, err = mount.Clone(t.Path); err == nil {
-			return root, true, nil
-		}
+	if target.User == (User{}) {
+		err = do()
+	} else {
+		err = mount.AsUser(target.User.UID, target.User.GID, do)
 	}
-	root, err = mount.Open(t.Path) // cloning needs CAP_SYS_ADMIN and Linux 5.2
-	return root, false, err
+	if err != nil || usage.Root.Mode&unix.S_IFMT != unix.S_IFDIR {
+		return usage, err
+	}
+	// A local filesystem goes on answering for a directory that has been removed.
+	name, _ := os.Readlink(mount.Namespace{}.PathOf(root))
+	usage.Root.Unlinked = strings.HasSuffix(name, " (deleted)") && (cloned || !strings.HasSuffix(target.Path, " (deleted)"))
+	return usage, nil
 }
 
 // ask uses calls that reach the server. A plain stat would be answered from the
 // cache. statfs alone is not enough: FUSE fakes it for a user whom it refuses.
-func ask(fd int, blockBacked bool) (Usage, error) {
+func ask(root *os.File, blockBacked bool) (Usage, error) {
+	fd := int(root.Fd())
 	var st unix.Statx_t
 	if err := uninterrupted(func() error {
 		return unix.Statx(fd, "", unix.AT_EMPTY_PATH|unix.AT_STATX_FORCE_SYNC, unix.STATX_BASIC_STATS, &st)
 	}); err != nil {
-		return Usage{}, os.NewSyscallError("statx", err)
+		return Usage{}, rootError("statx", err)
 	}
 	if blockBacked {
 		// An ext4 that has shut down still answers the other two calls from memory.
-		if _, err := unix.Getxattr("/proc/self/fd/"+strconv.Itoa(fd), "user.csi-medic", nil); errors.Is(err, unix.EIO) {
+		if _, err := unix.Getxattr(mount.Namespace{}.PathOf(root), "user.csi-medic", nil); errors.Is(err, unix.EIO) {
 			return Usage{}, os.NewSyscallError("getxattr", err)
 		}
 	}
 	var fs unix.Statfs_t
-	if err := uninterrupted(func() error { return unix.Fstatfs(fd, &fs) }); errors.Is(err, unix.ENOSYS) {
-		return Usage{}, nil // an answer all the same
-	} else if err != nil {
-		return Usage{}, os.NewSyscallError("statfs", err)
+	// ENOSYS is an answer all the same.
+	if err := uninterrupted(func() error { return unix.Fstatfs(fd, &fs) }); err != nil && !errors.Is(err, unix.ENOSYS) {
+		return Usage{}, rootError("statfs", err)
 	}
 	return Usage{
 		TotalBytes:      product(fs.Blocks, fs.Frsize),
@@ -113,7 +111,16 @@ func ask(fd int, blockBacked bool) (Usage, error) {
 		TotalInodes:     product(fs.Files, 1),
 		UsedInodes:      product(fs.Files-min(fs.Ffree, fs.Files), 1),
 		AvailableInodes: product(fs.Ffree, 1),
+		Root:            Root{UID: st.Uid, GID: st.Gid, Mode: uint32(st.Mode)},
 	}, nil
+}
+
+// rootError is for a call on a descriptor, where ENOENT can only be the server's.
+func rootError(call string, err error) error {
+	if errors.Is(err, unix.ENOENT) {
+		return ErrDeleted
+	}
+	return os.NewSyscallError(call, err)
 }
 
 // uninterrupted repeats a call that a signal to this process cut short.

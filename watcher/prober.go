@@ -45,12 +45,14 @@ type Result struct {
 // Dead reports whether the mount will never work again, so that no write can be pending on it.
 func (r Result) Dead() bool { return r.Reason == event.Disconnected || r.Reason == event.Stale }
 
-// Hooks tell a caller about its probe. Either may be nil.
+// Hooks tell a caller about its probe. Each may be nil.
 type Hooks struct {
 	// Released is called once, when the probe no longer keeps the mount busy.
 	Released func()
 	// Late is called when a probe that was found Unresponsive returns after all.
 	Late func(took time.Duration)
+	// LateResult is called at the same time, with what that probe found.
+	LateResult func(Result)
 }
 
 // NewProber returns a Prober that calls probe, or Probe if that is nil.
@@ -112,23 +114,29 @@ func (p *Prober) launch(target Target, hooks Hooks) *flight {
 		delete(p.outstanding, target)
 		p.mu.Unlock()
 		close(f.done)
-		if took := time.Since(f.began); took >= p.timeout && hooks.Late != nil {
-			hooks.Late(took)
+		if f.result.Took >= p.timeout && hooks.Late != nil {
+			hooks.Late(f.result.Took)
+		}
+		if f.result.Took >= p.timeout && hooks.LateResult != nil {
+			hooks.LateResult(f.result)
 		}
 	}()
 	return f
 }
 
-// reasonFor names what an error says of the mount. An error that may be ours,
-// such as EMFILE, or that shows a server alive, such as ENOENT, says nothing.
+// reasonFor names what an error says of the mount. One that may be ours, such as
+// EMFILE, or that is not listed here, has no reason: the volume is then Unknown.
 func reasonFor(err error) event.Reason {
+	if errors.Is(err, ErrDeleted) {
+		return event.Deleted
+	}
 	errno, _ := errors.AsType[unix.Errno](err)
 	switch errno {
 	case unix.ENOTCONN, unix.ECONNABORTED, unix.ESHUTDOWN: // the last from a blocklisted CephFS client
 		return event.Disconnected
 	case unix.ESTALE:
 		return event.Stale
-	case unix.EHOSTDOWN, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.ECONNREFUSED:
+	case unix.EHOSTDOWN, unix.ETIMEDOUT, unix.EHOSTUNREACH, unix.ENETUNREACH, unix.ECONNREFUSED, unix.ECONNRESET:
 		return event.Unreachable
 	case unix.EIO:
 		return event.IOError

@@ -68,7 +68,7 @@ func (m *Monitor) build() (err error) {
 	}
 	m.healer = repair.New(m.volumes, repair.Options{
 		Heals: m.repairs, Mounter: repair.ThroughDriver(m.driver, m.node.Requests), Policy: m.policy,
-		StateDir: opts.StateDir, HangGrace: opts.HangGrace, Release: probechild.Release, Events: opts.Events,
+		StateDir: opts.StateDir, HangGrace: opts.HangGrace, Release: m.prober.Release, OpenBeneath: m.prober.OpenBeneath, DeviceOf: m.prober.DeviceOf, Events: opts.Events,
 	})
 	return nil
 }

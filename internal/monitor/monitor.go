@@ -9,6 +9,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/pause"
+	"github.com/csi-medic/csi-medic/internal/probechild"
 	"github.com/csi-medic/csi-medic/internal/report"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
@@ -37,6 +38,7 @@ type builder struct {
 	settings *config.File
 	pause    pause.Switch
 	events   topic[event.Event]
+	prober   *probechild.Prober
 
 	// The stages: what all else relies on, what observes the node, and what acts on it.
 	base, observing, acting []service
@@ -62,6 +64,7 @@ func newBuilder(opts Options, log *report.Log) (*builder, error) {
 		return nil, fmt.Errorf("--state-dir: %s cannot be written to: %w", opts.StateDir, err)
 	}
 	b := &builder{opts: opts, log: log, settings: settings, pause: pause.Switch{StateDir: opts.StateDir}, cleanups: []func(){log.Release}}
+	b.prober = &probechild.Prober{Events: b.emit}
 	b.events.subscribe(log.Write)
 	return b, nil
 }

@@ -3,7 +3,6 @@ package monitor
 import (
 	"context"
 
-	"github.com/csi-medic/csi-medic/internal/probechild"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -11,7 +10,7 @@ import (
 
 // addVolumes adds the inventory, and the child process that probes for it.
 func (b *builder) addVolumes(drivers driverAccess, api *cluster) (*registry.Volumes, error) {
-	o, prober := b.opts, &probechild.Prober{Events: b.emit}
+	o, prober := b.opts, b.prober
 	options := registry.VolumeOptions{
 		KubeletDir: o.KubeletDir, StateDir: o.StateDir, Accept: drivers.serves, PollInterval: o.PollInterval, PollOnly: o.PollOnly,
 		Probe: prober.Probe, ProbeTimeout: o.ProbeTimeout, ProbeFile: b.settings.ProbeFile, ReopenGrace: o.ReopenGrace, Events: b.emit,
@@ -37,7 +36,7 @@ func (b *builder) addHealer(volumes *registry.Volumes, drivers driverAccess) *re
 		},
 		Mounter: drivers.mounter, Policy: b.policy, StateDir: o.StateDir,
 		HangGrace: o.HangGrace, StallAfter: o.StallAfter, CallTimeout: o.CallTimeout, MountWait: o.MountWait, Parallel: o.Parallel,
-		Release: probechild.Release, Events: b.emit,
+		Release: b.prober.Release, OpenBeneath: b.prober.OpenBeneath, DeviceOf: b.prober.DeviceOf, Events: b.emit,
 	})
 	watch := watcher.Options{PollInterval: o.PollInterval, PollOnly: o.PollOnly, Events: b.emit}
 	b.acting = append(b.acting,

@@ -4,6 +4,8 @@ import (
 	"encoding/gob"
 	"errors"
 	"fmt"
+	"net"
+	"os"
 	"os/exec"
 	"runtime"
 	"sync"
@@ -15,7 +17,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// errGone is no verdict on a mount: the probe was lost with its process.
+// errGone says nothing of a mount: the probe was lost with its process.
 var errGone = errors.New("the probe process ended")
 
 // child is one running probe process.
@@ -24,6 +26,8 @@ type child struct {
 	kill func()
 
 	unsent pace.Signal
+	// fileCalls is the socket for the calls that take or give a descriptor.
+	fileCalls *net.UnixConn
 
 	mu      sync.Mutex
 	lastID  uint64
@@ -49,14 +53,21 @@ func startRelaxed(cmd *exec.Cmd) error {
 }
 
 func start() (*child, error) {
+	fileCalls, theirs, err := socketPair()
+	if err != nil {
+		return nil, fmt.Errorf("starting the probe process: %w", err)
+	}
+	defer theirs.Close()
 	cmd := command()
+	cmd.ExtraFiles = []*os.File{theirs}
 	input, errIn := cmd.StdinPipe()
 	output, errOut := cmd.StdoutPipe()
 	if err := errors.Join(errIn, errOut, startRelaxed(cmd)); err != nil {
+		_ = fileCalls.Close()
 		return nil, fmt.Errorf("starting the probe process: %w", err)
 	}
 	c := &child{
-		gone:   make(chan struct{}),
+		gone: make(chan struct{}), fileCalls: fileCalls,
 		unsent: pace.NewSignal(), waiting: map[uint64]chan reply{},
 	}
 	// A child with a stuck thread neither closes its pipes nor can be waited for.
@@ -65,6 +76,7 @@ func start() (*child, error) {
 		_ = cmd.Process.Kill()
 		_ = input.Close()
 		_ = output.Close()
+		_ = fileCalls.Close()
 	})
 	go c.send(gob.NewEncoder(input))
 	go func() {
@@ -138,12 +150,12 @@ func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, erro
 
 // checkAlive kills a child that has stopped answering, lest its silence be
 // taken for that of every volume.
-func (c *child) checkAlive(patience time.Duration) {
+func (c *child) checkAlive(timeout time.Duration) {
 	c.mu.Lock()
 	idle := len(c.waiting) == 0
 	c.mu.Unlock()
 	if !idle {
-		defer time.AfterFunc(patience, c.kill).Stop()
+		defer time.AfterFunc(timeout, c.kill).Stop()
 		_, _ = c.ask(watcher.Target{}, nil)
 	}
 }

@@ -3,7 +3,6 @@ package probechild
 import (
 	"context"
 	"errors"
-	"os"
 	"sync"
 	"time"
 
@@ -13,11 +12,11 @@ import (
 )
 
 const (
-	checkEvery = time.Second
-	patience   = 3 * time.Second
+	checkEvery   = time.Second
+	aliveTimeout = 3 * time.Second
 )
 
-// Prober keeps one child for all probes, and replaces it when it dies.
+// Prober keeps one child for all calls that can reach a server, and replaces it when it dies.
 type Prober struct {
 	// Events is told when no child can be started, and when one can again.
 	Events event.Sink
@@ -73,7 +72,7 @@ func (p *Prober) Run(ctx context.Context) {
 	defer context.AfterFunc(ctx, p.close)()
 	for {
 		if c, err := p.current(); err == nil {
-			c.checkAlive(patience)
+			c.checkAlive(aliveTimeout)
 		}
 		if !pace.Sleep(ctx, checkEvery) {
 			return
@@ -88,22 +87,4 @@ func (p *Prober) close() {
 	if p.child != nil {
 		p.child.kill()
 	}
-}
-
-// Release closes descriptors of mounts whose server may hang. A child holds
-// them until after our own close, so that the wait falls to it.
-func Release(mounts []*os.File) {
-	cmd := command()
-	cmd.ExtraFiles = mounts
-	_, errIn := cmd.StdinPipe() // it lives until this closes
-	err := errors.Join(errIn, cmd.Start())
-	go func() {
-		for _, m := range mounts {
-			_ = m.Close()
-		}
-		if err == nil {
-			_ = cmd.Process.Kill() // so that escape knows it for one that runs no more code
-			_ = cmd.Wait()
-		}
-	}()
 }

@@ -1,6 +1,8 @@
 package probechild
 
 import (
+	"errors"
+
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/watcher"
@@ -18,6 +20,7 @@ type reply struct {
 	Released bool
 	Usage    watcher.Usage
 	Moved    bool
+	Deleted  bool
 	Errno    unix.Errno
 	Error    string
 }
@@ -31,10 +34,19 @@ type failure struct {
 func (f failure) Error() string { return f.text }
 func (f failure) Unwrap() error { return f.errno }
 
-func (r reply) err() error {
+func (r *reply) setError(err error) {
+	if err != nil {
+		r.Moved, r.Deleted, r.Error = errors.Is(err, watcher.ErrMoved), errors.Is(err, watcher.ErrDeleted), err.Error()
+		r.Errno, _ = errors.AsType[unix.Errno](err)
+	}
+}
+
+func (r *reply) err() error {
 	switch {
 	case r.Moved:
 		return watcher.ErrMoved
+	case r.Deleted:
+		return watcher.ErrDeleted
 	case r.Error != "":
 		return failure{r.Error, r.Errno}
 	default:

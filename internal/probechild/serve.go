@@ -3,7 +3,6 @@ package probechild
 import (
 	"bufio"
 	"encoding/gob"
-	"errors"
 	"io"
 	"os"
 	"os/signal"
@@ -26,6 +25,7 @@ func init() {
 	}
 	// A signal to the whole process group is for the parent, which still needs probes to finish its repairs.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT)
+	go serveFileCalls(os.NewFile(3, "file calls"))
 	go func() {
 		// Through Go's poller, so that waiting for a request keeps no worker from the one processor.
 		_ = unix.SetNonblock(0, true)
@@ -63,7 +63,7 @@ type queued struct {
 func serve(requests io.Reader, replies io.Writer) {
 	s := &server{out: bufio.NewWriter(replies)}
 	s.encoder = gob.NewEncoder(s.out)
-	s.watch = time.AfterFunc(watchEvery, s.lookIn)
+	s.watch = time.AfterFunc(watchEvery, s.checkQueue)
 	for decoder := gob.NewDecoder(requests); ; {
 		var batch []request
 		if decoder.Decode(&batch) != nil {
@@ -103,10 +103,7 @@ func (s *server) answer(req request) reply {
 	}
 	var err error
 	r.Usage, err = watcher.Probe(req.Target, func() { s.send(reply{ID: req.ID, Released: true}) })
-	if err != nil {
-		r.Moved, r.Error = errors.Is(err, watcher.ErrMoved), err.Error()
-		r.Errno, _ = errors.AsType[unix.Errno](err)
-	}
+	r.setError(err)
 	return r
 }
 
@@ -125,8 +122,8 @@ func (s *server) keepWatch() {
 	}
 }
 
-// lookIn doubles the workers each time that the queue is found held up.
-func (s *server) lookIn() {
+// checkQueue doubles the workers each time that the queue is found held up.
+func (s *server) checkQueue() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	_ = s.out.Flush()

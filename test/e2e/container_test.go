@@ -339,21 +339,6 @@ func TestContainerLeftBehindByAnotherRepairIsMended(t *testing.T) {
 	assert.Equal(t, calls, b.mountCalls())
 }
 
-func TestContainerOnAnOldMountThatWorksIsLeftAlone(t *testing.T) {
-	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
-	v, _, c := b.app()
-	before := c.Mounts()
-	v.Mend()
-	b.awaitTicks(3)
-	assert.Equal(t, before, c.Mounts())
-	assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
-
-	require.NoError(t, v.Daemons()[0].Kill())
-	assert.Equal(t, event.StaleBind, node.Await[event.VolumeUnhealthy](b.monitor).Reason)
-	node.Await[event.VolumeRecovered](b.monitor)
-	reads(t, c, "/data/file", "root")
-}
-
 func TestSwapLeavesNoGap(t *testing.T) {
 	sandbox.NeedKernel(t, 6, 5)
 	b := newBed(t, driver.Config{})

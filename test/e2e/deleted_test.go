@@ -60,24 +60,36 @@ func TestBindOfADeletedDirectoryIsReplacedOnceItIsThereAgain(t *testing.T) {
 }
 
 // Kubernetes documents that a file given as a subPath gets no updates.
-func TestFileSubPathThatWasReplacedByARenameRaisesNoAlarm(t *testing.T) {
-	for _, mode := range []driver.Mode{driver.Staging, driver.Tmpfs} {
-		t.Run(string(mode), func(t *testing.T) {
-			b := newBed(t, driver.Config{Mode: mode}, "--poll-interval=20ms")
-			v := b.volume()
-			pod := b.NewPod(v)
-			file := pod.Target(v) + "/settings"
-			require.NoError(t, os.WriteFile(file, []byte("old"), 0o644))
-			c := pod.Start(node.Mount{Volume: v, Path: "/data/settings", SubPath: "settings"})
-			b.awaitContainers(1)
+// renameOverFileSubPath returns a container whose file subPath, which held "old", has had "new" renamed over it.
+func (b *bed) renameOverFileSubPath() *node.Container {
+	v := b.volume()
+	pod := b.NewPod(v)
+	file := pod.Target(v) + "/settings"
+	require.NoError(b.t, os.WriteFile(file, []byte("old"), 0o644))
+	c := pod.Start(node.Mount{Volume: v, Path: "/data/settings", SubPath: "settings"})
+	b.awaitContainers(1)
+	require.NoError(b.t, os.WriteFile(file+".new", []byte("new"), 0o644))
+	require.NoError(b.t, os.Rename(file+".new", file))
+	require.Contains(b.t, c.Mounts().At("/data/settings")[0].Root, "//deleted")
+	return c
+}
 
-			require.NoError(t, os.WriteFile(file+".new", []byte("new"), 0o644))
-			require.NoError(t, os.Rename(file+".new", file))
-			before := c.Mounts()
-			require.Contains(t, before.At("/data/settings")[0].Root, "//deleted")
-			b.awaitTicks(5)
-			assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
-			assert.Equal(t, before, c.Mounts())
-		})
-	}
+func TestFileSubPathThatWasReplacedAndStillReadsRaisesNoAlarm(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Tmpfs}, "--poll-interval=20ms")
+	c := b.renameOverFileSubPath()
+	b.awaitTicks(5)
+	assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
+	reads(t, c, "/data/settings", "old")
+}
+
+func TestFileSubPathThatWasReplacedAndNoLongerReadsIsRepaired(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
+	b.restart(b.configure("paused: true"))
+	c := b.renameOverFileSubPath()
+	assert.Equal(t, event.StaleBind, node.Await[event.VolumeUnhealthy](b.monitor).Reason)
+	_, err := c.Read("/data/settings")
+	require.Error(t, err)
+	b.configure("")
+	node.Await[event.VolumeRecovered](b.monitor)
+	reads(t, c, "/data/settings", "new")
 }

@@ -51,12 +51,12 @@ func TestCloseByADaemonThatLivesOnIsNoticed(t *testing.T) {
 			if !beforeWatching {
 				mountIt()
 			}
-			point, err := mount.Stat(dir)
+			table, err := mount.ReadTable(mount.OwnTable)
 			require.NoError(t, err)
 
 			require.NoError(t, device.Close())
 			node.Eventually(t, "the filesystem is doubted", hinted(func(h watcher.Hint) bool {
-				return h.Kind == watcher.FUSEClosed && h.Concerns(point.Device)
+				return h.Kind == watcher.FUSEClosed && h.Concerns(table.Pile(dir)[0].Device)
 			}))
 		})
 	}

@@ -40,11 +40,21 @@ func Parse(rel string) (Place, bool) {
 	return Place{}, false
 }
 
-// ParseTarget finds a target path by its last names, for a caller that does not
-// know how the mount table spells kubelet's directory.
+// Split finds a place by a path's last six names. Dir is the rest, which is kubelet's directory.
+func Split(path string) (dir string, p Place, ok bool) {
+	cut := len(path)
+	for range 6 {
+		if cut = strings.LastIndexByte(path[:cut], '/'); cut < 0 {
+			return "", Place{}, false
+		}
+	}
+	p, ok = Parse(path[cut+1:])
+	return path[:cut], p, ok
+}
+
+// ParseTarget is Split for a caller that wants only target paths.
 func ParseTarget(path string) (Place, bool) {
-	names := strings.Split(path, "/")
-	p, ok := Parse(strings.Join(names[max(len(names)-6, 0):], "/"))
+	_, p, ok := Split(path)
 	return p, ok && p.Kind == Target
 }
 

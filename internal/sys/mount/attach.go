@@ -20,6 +20,14 @@ func Detach(path string) error {
 	return nil
 }
 
+// Detach is the function of that name, for the mount whose root is file. It looks no name up.
+func (n Namespace) Detach(file *os.File) error {
+	if err := unix.Unmount(n.PathOf(file), unix.MNT_DETACH); err != nil {
+		return &os.PathError{Op: "umount", Path: file.Name(), Err: err}
+	}
+	return nil
+}
+
 // Attach mounts a clone on top of target.
 func Attach(clone, target *os.File) error { return move(clone, target, 0) }
 
@@ -28,7 +36,7 @@ func Attach(clone, target *os.File) error { return move(clone, target, 0) }
 var ErrNotBeneath = errors.New("cannot mount beneath")
 
 // AttachBeneath slips a clone under the mount top, so that detaching top
-// uncovers it and the path is never bare.
+// uncovers it and the path is never without a mount.
 func AttachBeneath(clone, top *os.File) error {
 	err := move(clone, top, moveMountBeneath)
 	if errors.Is(err, unix.EINVAL) {

@@ -20,13 +20,12 @@ func CountHidden(path string) (int, error) {
 		return 0, err
 	}
 	defer parent.Close()
-	fd, err := unix.OpenTree(int(parent.Fd()), "", cloneFlags|unix.AT_EMPTY_PATH)
-	clone, err := newFile("open_tree", parent.Name(), fd, err)
+	clone, err := CloneFile(parent)
 	if err != nil {
 		return 0, err
 	}
 	defer clone.Close()
-	fd, err = unix.Openat(fd, filepath.Base(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
+	fd, err := unix.Openat(int(clone.Fd()), filepath.Base(path), unix.O_RDONLY|unix.O_DIRECTORY|unix.O_NOFOLLOW|unix.O_CLOEXEC, 0)
 	dir, err := newFile("open", path, fd, err)
 	if errors.Is(err, unix.ENOENT) {
 		return 0, nil

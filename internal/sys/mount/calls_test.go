@@ -36,11 +36,6 @@ func TestStatTellsAMountFromADirectory(t *testing.T) {
 		point, err := Stat(dir + name)
 		require.NoError(t, err)
 		assert.Equal(t, want, point.Mounted, name)
-		if name != "/absent" { // as kernels before 5.8 are asked
-			got, err := differsFromParent(dir + name)
-			require.NoError(t, err)
-			assert.Equal(t, want, got, name)
-		}
 	}
 }
 
@@ -49,7 +44,7 @@ func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
 	dir := mounted(t) + "/target"
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	require.NoError(t, os.WriteFile(dir+"/stray", nil, 0o644))
-	require.NoError(t, Cover(dir, "label"))
+	require.NoError(t, MountPlaceholder(dir, "label"))
 	require.ErrorIs(t, os.WriteFile(dir+"/x", nil, 0o644), unix.ENOTCONN)
 	files, err := CountHidden(dir)
 	require.NoError(t, err)
@@ -60,36 +55,32 @@ func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
 	assert.Equal(t, "label", label)
 }
 
-func TestLookupAgreesWithTheTable(t *testing.T) {
-	sandbox.NeedKernel(t, 6, 13)
-	sandbox.NeedFUSE(t)
-	dir := mounted(t)
-	for _, name := range []string{"a dir", "bound", "piled"} {
-		require.NoError(t, os.Mkdir(dir+"/"+name, 0o755))
-	}
-	require.NoError(t, unix.Mount(dir+"/a dir", dir+"/bound", "", unix.MS_BIND, ""))
-	require.NoError(t, unix.Mount("", dir+"/bound", "", unix.MS_BIND|unix.MS_REMOUNT|unix.MS_RDONLY|unix.MS_NOEXEC|unix.MS_NOATIME, ""))
-	require.NoError(t, unix.Mount("", dir+"/bound", "", unix.MS_SLAVE, ""))
-	require.NoError(t, unix.Mount("under", dir+"/piled", "tmpfs", unix.MS_RDONLY, "size=4k"))
-	require.NoError(t, Cover(dir+"/piled", "dead FUSE"))
-	table, err := ReadTable(OwnTable)
-	require.NoError(t, err)
-	for _, name := range []string{"", "/bound", "/piled"} {
-		got, ok := Lookup(dir + name)
-		require.True(t, ok, name)
-		pile := table.Pile(dir + name)
-		assert.Equal(t, Stack{Entry: pile[0], Layers: len(pile)}, got)
-	}
-	_, ok := Lookup(dir + "/a dir")
-	assert.False(t, ok)
-}
-
-func TestCloneBeneathNeverLeavesTheVolume(t *testing.T) {
+func TestOpenBeneathNeverLeavesTheVolume(t *testing.T) {
 	dir := mounted(t)
 	require.NoError(t, os.Symlink("/", dir+"/out"))
+	root, err := Open(dir)
+	require.NoError(t, err)
+	defer root.Close()
 	for _, path := range []string{"out", "out/etc", "..", "../" + filepath.Base(dir), "/etc"} {
-		_, err := CloneBeneath(dir, path)
+		_, err := OpenBeneath(root, path)
 		assert.Error(t, err, path)
+	}
+}
+
+func TestLinksAreFollowedOnlyUpToARemoteMount(t *testing.T) {
+	root := t.TempDir()
+	require.NoError(t, os.MkdirAll(root+"/run/fuse/bucket", 0o755))
+	require.NoError(t, os.Mkdir(root+"/var", 0o755))
+	for link, to := range map[string]string{"/var/run": "../run", "/target": "/var/run/fuse/bucket/dir", "/run/fuse/bucket/dir": "/var", "/loop": "/loop"} {
+		require.NoError(t, os.Symlink(to, root+link))
+	}
+	stacks := []Stack{{Entry: Entry{Path: "/run", Type: "tmpfs"}}, {Entry: Entry{Path: "/run/fuse/bucket", Root: "/", Type: "fuse.s3fs"}}}
+	found, ok := Follow(stacks, root, "/target")
+	require.True(t, ok)
+	assert.Equal(t, Entry{Path: "/run/fuse/bucket", Root: "/dir", Type: "fuse.s3fs"}, found)
+	for _, path := range []string{"/var/run", "/loop", "/absent"} {
+		_, ok := Follow(stacks, root, path)
+		assert.False(t, ok, path)
 	}
 }
 

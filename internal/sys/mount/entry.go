@@ -1,8 +1,10 @@
 package mount
 
 import (
+	"fmt"
 	"net"
 	"path"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -45,7 +47,44 @@ func (e Entry) IsNFS() bool { return e.Type == "nfs" || e.Type == "nfs4" }
 // BlockBacked reports whether the filesystem lies on a disk of this node. Btrfs
 // and ZFS do, although they show an anonymous device number.
 func (e Entry) BlockBacked() bool {
+	// A Lustre client makes up a device number that has a major. Its source is "NID:/NAME".
+	if e.Type == "lustre" && strings.Contains(e.Source, ":/") {
+		return false
+	}
 	return unix.Major(e.Device) != 0 || e.Type == "btrfs" || e.Type == "zfs" || e.Type == "bcachefs"
+}
+
+// Remote reports whether a daemon or a server stands behind the filesystem.
+func (e Entry) Remote() bool {
+	return e.IsFUSE() || e.IsNFS() ||
+		slices.Contains([]string{"cifs", "smb3", "ceph", "lustre", "9p", "virtiofs", "beegfs", "gpfs", "afs", "wekafs"}, e.Type)
+}
+
+// SoleUser returns the one user whom a FUSE mount without allow_other lets in. Not even root is another.
+func (e Entry) SoleUser() (uid, gid uint32, ok bool) {
+	if !e.IsFUSE() || HasOption(e.SuperOptions, "allow_other") {
+		return 0, 0, false
+	}
+	user, _ := optionValue(e.SuperOptions, "user_id")
+	group, _ := optionValue(e.SuperOptions, "group_id")
+	_, err := fmt.Sscan(user+" "+group, &uid, &gid)
+	return uid, gid, err == nil
+}
+
+// OverlayLayers returns an overlay's directories, as whoever mounted it spelt them.
+func (e Entry) OverlayLayers() (dirs []string) {
+	if e.Type != "overlay" {
+		return nil
+	}
+	for _, option := range SplitOptions(e.SuperOptions) {
+		switch name, value, _ := strings.Cut(option, "="); name {
+		case "lowerdir":
+			dirs = append(dirs, strings.Split(unescape(value), ":")...)
+		case "lowerdir+", "datadir+", "upperdir":
+			dirs = append(dirs, unescape(value))
+		}
+	}
+	return dirs
 }
 
 // Subtree returns the mounted directory's path within its filesystem. NFS

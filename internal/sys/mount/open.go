@@ -16,10 +16,18 @@ func Open(path string) (*os.File, error) {
 // OpenBeneath is Open for a path that someone else controls. It follows no link
 // and never leaves dir, so no rename can lead it to the node's files. Each
 // component is looked up, which waits for a hung filesystem on the way.
-func OpenBeneath(dir *os.File, unsafePath string) (*os.File, error) {
+func OpenBeneath(dir *os.File, unsafePath string) (*os.File, error) { return openBeneath(dir, unsafePath, 0) }
+
+// OpenCachedBeneath is OpenBeneath from the kernel's cache alone. It fails where that would not do, and before Linux 5.12.
+func OpenCachedBeneath(dir *os.File, unsafePath string) (*os.File, error) {
+	const resolveCached = 0x20
+	return openBeneath(dir, unsafePath, resolveCached)
+}
+
+func openBeneath(dir *os.File, unsafePath string, resolve uint64) (*os.File, error) {
 	how := unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_CLOEXEC,
-		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS,
+		Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_SYMLINKS | resolve,
 	}
 	for {
 		fd, err := unix.Openat2(int(dir.Fd()), "./"+unsafePath, &how)
@@ -39,31 +47,10 @@ func Clone(path string) (*os.File, error) {
 	return newFile("open_tree", path, fd, err)
 }
 
-// CloneBeneath clones what OpenBeneath finds under dir, which must be a mount
-// of the calling thread's namespace.
-func CloneBeneath(dir, unsafePath string) (*os.File, error) {
-	if unsafePath == "." {
-		return Clone(dir)
-	}
-	root, err := Open(dir)
-	if err != nil {
-		return nil, err
-	}
-	defer root.Close()
-	found, err := OpenBeneath(root, unsafePath)
-	if err != nil {
-		return nil, err
-	}
-	defer found.Close()
-	fd, err := unix.OpenTree(int(found.Fd()), "", cloneFlags|unix.AT_EMPTY_PATH)
-	return newFile("open_tree", unsafePath, fd, err)
-}
-
-// IsDir reports whether file is a directory, from what the kernel has cached.
-func IsDir(file *os.File) (bool, error) {
-	var st unix.Statx_t
-	err := unix.Statx(int(file.Fd()), "", localOnly, unix.STATX_TYPE, &st)
-	return st.Mode&unix.S_IFMT == unix.S_IFDIR, os.NewSyscallError("statx", err)
+// CloneFile is Clone for a descriptor, which must be of a mount in the calling thread's namespace.
+func CloneFile(file *os.File) (*os.File, error) {
+	fd, err := unix.OpenTree(int(file.Fd()), "", cloneFlags|unix.AT_EMPTY_PATH)
+	return newFile("open_tree", file.Name(), fd, err)
 }
 
 func newFile(op, path string, fd int, err error) (*os.File, error) {

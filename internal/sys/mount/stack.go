@@ -9,6 +9,8 @@ import (
 type Stack struct {
 	Entry
 	Layers int
+	// Stacked is true if the pile comes from more than one call to a driver; see Groups.
+	Stacked bool
 }
 
 // Visible returns the mounts that their paths lead to, in the table's order. It
@@ -23,8 +25,8 @@ func (t Table) Visible() []Stack {
 	}
 	stacks := make([]Stack, 0, len(t))
 	for i := range t {
-		if layers := tree.layers(&t[i]); layers > 0 {
-			stacks = append(stacks, Stack{Entry: t[i], Layers: layers})
+		if stack, visible := tree.stack(&t[i]); visible {
+			stacks = append(stacks, stack)
 		}
 	}
 	return stacks
@@ -42,12 +44,12 @@ type tree struct {
 	places map[place]struct{}
 }
 
-// layers returns the height of the pile that top crowns, or 0 if top is hidden.
-func (t tree) layers(top *Entry) int {
+// stack describes the pile that has top as its highest mount, unless top is hidden.
+func (t tree) stack(top *Entry) (_ Stack, visible bool) {
 	if _, covered := t.places[place{top.ID, top.Path}]; covered {
-		return 0
+		return Stack{}, false
 	}
-	layers := 1
+	stack := Stack{Entry: *top, Layers: 1}
 	// Mount IDs are reused, so a table read during churn can hold a cycle.
 	for e, steps := top, 0; steps < len(t.table); steps++ {
 		i, ok := t.byID[e.Parent]
@@ -56,14 +58,15 @@ func (t tree) layers(top *Entry) int {
 		}
 		parent := &t.table[i]
 		if parent.Path == top.Path {
-			layers++
+			stack.Layers++
+			stack.Stacked = stack.Stacked || startsGroup(*top, *parent)
 		}
 		if t.shadowed(e, parent) {
-			return 0
+			return Stack{}, false
 		}
 		e = parent
 	}
-	return layers
+	return stack, true
 }
 
 // shadowed reports whether another child of parent sits on the way down to e.
@@ -89,4 +92,44 @@ func (t Table) Pile(path string) (pile []Entry) {
 		pile = append(pile, t[slices.IndexFunc(t, func(e Entry) bool { return e.ID == parent })])
 	}
 	return pile
+}
+
+// Groups cuts a pile, from the top down, into what each call to a driver mounted.
+//
+// One call may mount several layers, as ceph-csi binds a snapshot's directory over the
+// filesystem. A call that is repeated gives the same layers again, so each group starts
+// with a mount that is like the top one.
+func Groups(pile []Entry) (groups [][]Entry) {
+	for _, layer := range pile {
+		if last := len(groups) - 1; last >= 0 && !startsGroup(groups[last][0], layer) {
+			groups[last] = append(groups[last], layer)
+		} else {
+			groups = append(groups, []Entry{layer})
+		}
+	}
+	return groups
+}
+
+func startsGroup(top, below Entry) bool {
+	_, topIsPlaceholder := top.Placeholder()
+	_, belowIsPlaceholder := below.Placeholder()
+	switch {
+	case topIsPlaceholder || belowIsPlaceholder:
+		return true
+	case top.Device == below.Device:
+		return top.Subtree() == below.Subtree() && top.Options == below.Options
+	case top.IsNFS(): // another server may export the volume under another name
+		return below.IsNFS()
+	default:
+		return top.Type == below.Type && top.Subtree() == below.Subtree()
+	}
+}
+
+// TopAt reads the table for the mount that a path of this process leads to.
+func TopAt(path string) (Entry, bool) {
+	table, _ := ReadTable(OwnTable)
+	if pile := table.Pile(Resolve(path)); len(pile) > 0 {
+		return pile[0].Copy(), true
+	}
+	return Entry{}, false
 }

@@ -37,7 +37,7 @@ type Pods struct {
 	sweeping sync.Mutex // guards the next three
 	census   Census
 	swept    time.Time
-	doubts   int
+	rechecks   int
 
 	mu        sync.Mutex
 	processes map[int]process
@@ -75,19 +75,19 @@ func (p *Pods) Refresh() (changed []string, err error) {
 	return slices.Collect(maps.Keys(pods)), err
 }
 
-// doubtShares is how many calls to Doubt it takes to look at every process.
-const doubtShares = 8
+// recheckShares is how many calls to Recheck it takes to look at every process.
+const recheckShares = 8
 
-// Doubt makes the next Refresh read again each process that could not be read.
+// Recheck makes the next Refresh read again each process that could not be read.
 // Of a share of the others, it adds those whose namespace has changed: they
 // became a container late, or their PID was reused.
-func (p *Pods) Doubt() {
+func (p *Pods) Recheck() {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
-	p.doubts++
+	p.rechecks++
 	// Only a sweep writes to the map, so holding its lock is enough to read.
 	for pid, known := range p.processes {
-		inShare := pid%doubtShares == p.doubts%doubtShares
+		inShare := pid%recheckShares == p.rechecks%recheckShares
 		if known.unread || (inShare && MountNamespace(pid) != known.namespace) {
 			p.census.Forget(pid)
 		}
@@ -172,7 +172,9 @@ func (p *Pods) Get(uid string) Pod {
 	for _, pid := range slices.Sorted(maps.Keys(members)) {
 		member := members[pid]
 		pod.Sandboxed, pod.Hidden = pod.Sandboxed || member.isSandbox(), pod.Hidden || member.hidden
-		if slices.Contains(outside, member.namespace) || MountNamespace(pid) != member.namespace {
+		// A process may make a namespace of its own at any age, and its PID may have gone to another.
+		indexed := member.namespace
+		if member.namespace = MountNamespace(pid); slices.Contains(outside, member.namespace) || (member.namespace != indexed && !InPod(pid, uid)) {
 			continue
 		}
 		i := slices.IndexFunc(pod.Containers, func(c Container) bool { return c.Namespace == member.namespace })

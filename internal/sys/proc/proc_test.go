@@ -81,7 +81,7 @@ func TestCensusVisitsUntilSettledAndTellsOfEnds(t *testing.T) {
 	assert.Contains(t, sweep(), child.Process.Pid)
 }
 
-func TestProcessThatEndsWhileInDoubtLeavesTheIndex(t *testing.T) {
+func TestProcessThatEndsDuringARecheckLeavesTheIndex(t *testing.T) {
 	child := exec.Command("sleep", "1h")
 	require.NoError(t, child.Start())
 	var pods Pods
@@ -90,8 +90,8 @@ func TestProcessThatEndsWhileInDoubtLeavesTheIndex(t *testing.T) {
 	assert.Contains(t, pods.processes, child.Process.Pid)
 	require.NoError(t, child.Process.Kill())
 	_ = child.Wait()
-	for range doubtShares {
-		pods.Doubt()
+	for range recheckShares {
+		pods.Recheck()
 	}
 	_, err = pods.Refresh()
 	require.NoError(t, err)

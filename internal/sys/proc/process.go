@@ -96,14 +96,22 @@ func isKernelThread(pid int) bool {
 	return flags&kernelThread != 0
 }
 
-func flagsOf(stat string) (flags uint64, ok bool) {
-	// The command's name, in brackets, may hold anything. The flags are the seventh field after it.
+func flagsOf(stat string) (flags uint64, ok bool) { return statField(stat, 9) }
+
+// statField takes a field's number as proc_pid_stat(5) gives it.
+func statField(stat string, number int) (value uint64, ok bool) {
+	// The command's name, which is the second and stands in brackets, may hold anything.
 	fields := strings.Fields(stat[strings.LastIndexByte(stat, ')')+1:])
-	if len(fields) < 7 {
+	if len(fields) <= number-3 {
 		return 0, false
 	}
-	flags, err := strconv.ParseUint(fields[6], 10, 64)
-	return flags, err == nil
+	value, err := strconv.ParseUint(fields[number-3], 10, 64)
+	return value, err == nil
+}
+
+// Describe names a process for a message.
+func Describe(pid int) string {
+	return fmt.Sprintf("process %d (%s)", pid, strings.TrimSpace(read(pid, "comm")))
 }
 
 // SeesNode reports whether the node's processes are visible from here. They

@@ -1,0 +1,124 @@
+package remount
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/csi-medic/csi-medic/recover/internal/deadline"
+	"github.com/csi-medic/csi-medic/recover/internal/journal"
+	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// Driver makes a volume's mounts from one server.
+type Driver struct {
+	Mount func(context.Context, volume.Mount) error
+	// Unmount unpublishes or unstages. MayUnmount says why it must not be called.
+	Unmount    func(context.Context, volume.Mount) error
+	MayUnmount func(volume.Mount) error
+	Server     journal.Server
+	// CallTimeout bounds each call, and MountWait the wait for a mount after an OK without one.
+	CallTimeout, MountWait time.Duration
+}
+
+func (d Driver) call(ctx context.Context, do func(context.Context, volume.Mount) error, m volume.Mount) error {
+	return deadline.Call(ctx, d.CallTimeout, "the driver", func(ctx context.Context) error { return do(ctx, m) })
+}
+
+// Remount is one try at some of a volume's paths. The journal must name them as Open.
+type Remount struct {
+	Host
+	Driver Driver
+	// Refresh returns the volume as it is now.
+	Refresh func(context.Context) (volume.Volume, error)
+	// Mounted is called for each path as soon as it works.
+	Mounted func(volume.Mount)
+	// Stopping is closed when the monitor must stop. Unlike the context of Run, it does not yield to kubelet.
+	Stopping <-chan struct{}
+
+	done []string
+}
+
+// ErrNewMountHangs says that a new mount is in place, and has yet to answer. The volume is then on the driver's server.
+var ErrNewMountHangs = errors.New("it is kept, since a pod may have bound it, and a second would split the volume")
+
+// Run mounts the paths again, the staging path first. Whatever happens, it leaves none of them unmounted.
+func (r *Remount) Run(ctx context.Context, mounts []volume.Mount) error {
+	// A target path may be a bind of the unmounted staging directory. The new staging mount
+	// would propagate onto it, and detaching it there would take the staging mount along.
+	for _, m := range mounts {
+		if mounts[0].Kind == volume.Staging && m.Kind == volume.Target && m.Reason == event.NotMounted && m.Layers > 0 {
+			if err := r.replaceWithPlaceholder(m); err != nil {
+				return err
+			}
+		}
+	}
+	err := r.mountAll(ctx, mounts)
+	if errors.Is(err, errNoNewMount) && ctx.Err() == nil {
+		err = r.fullCycle(ctx, mounts, err)
+	}
+	return err
+}
+
+// mountAll stops at a staging path that fails. One pod's failure does not stop the next pod's.
+func (r *Remount) mountAll(ctx context.Context, mounts []volume.Mount) error {
+	var errs []error
+	for _, m := range mounts {
+		if slices.Contains(r.done, m.Path) {
+			continue
+		}
+		err := r.mountOne(ctx, m)
+		if err == nil {
+			continue
+		}
+		_, pending := errors.AsType[PendingError](err)
+		if pending || errors.Is(err, ErrNewMountHangs) {
+			return err // what the others met no longer counts, and they would each take as long
+		}
+		if errs = append(errs, err); m.Kind == volume.Staging || ctx.Err() != nil || timedOut(err) {
+			break
+		}
+	}
+	if len(errs) > 1 { // the first stands for them all
+		return fmt.Errorf("%w (and %d more)", errs[0], len(errs)-1)
+	}
+	return errors.Join(errs...)
+}
+
+// mountOne leaves the path unmounted for as long as the driver works on it, and no longer.
+func (r *Remount) mountOne(ctx context.Context, m volume.Mount) error {
+	if err := context.Cause(ctx); err != nil || !r.Lease.Wanted(m) {
+		return err
+	}
+	old, err := r.detach(m)
+	if err == nil {
+		began := time.Now()
+		err = r.verifyCall(ctx, m, began, r.Driver.call(ctx, r.Driver.Mount, m))
+	}
+	if r.Lease.GivenUp(m) {
+		return r.undo(ctx, m)
+	}
+	if err != nil {
+		return errors.Join(fmt.Errorf("mounting %s: %w", m.Path, err), keepMounted(m, old))
+	}
+	r.done = append(r.done, m.Path)
+	r.Mounted(m)
+	return nil
+}
+
+// undo takes back a mount that lost the race with kubelet, which a DaemonSet cannot
+// lock out. It would keep kubelet from removing the pod.
+func (r *Remount) undo(ctx context.Context, m volume.Mount) error {
+	if _, err := r.detach(m); err != nil {
+		return err
+	}
+	if r.mayUnmount(m) == nil {
+		// So that the driver forgets it too. Kubelet's own call follows if this one fails.
+		_ = r.Driver.call(context.WithoutCancel(ctx), r.Driver.Unmount, m)
+	}
+	removeAbandoned(m)
+	return nil
+}

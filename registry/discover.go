@@ -1,0 +1,192 @@
+package registry
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/registry/internal/observed"
+	"github.com/csi-medic/csi-medic/registry/volume"
+)
+
+// discovery finds the volumes in kubelet's directory. The scanner's lock guards it.
+type discovery struct {
+	// dir is spelt as kubelet spells it, and resolvedDir as the mount table does. Without them nothing is found.
+	dir, resolvedDir string
+	accept           func(driver string) bool
+	// running reports whether a pod is known to run.
+	running func(uid string) bool
+	// linksIn is the process in whose mount namespace a container runtime would follow a link, or 0 for ours.
+	linksIn int
+
+	// foreign has the data of mounts whose driver is not accepted, so that it is read once.
+	foreign map[string]kubeletdir.Data
+	// withoutData holds the pods of target paths that have none, and are not known to run.
+	withoutData []string
+	// links holds the target paths that have been found to be symbolic links.
+	links map[string]struct{}
+}
+
+// resolveKubeletDir returns the directory as the mount table spells it.
+func resolveKubeletDir(dir string) (string, error) {
+	if pods, err := os.Stat(filepath.Join(dir, "pods")); err != nil {
+		return "", fmt.Errorf("%s is not kubelet's directory (its --root-dir): %w", dir, err)
+	} else if !pods.IsDir() {
+		return "", fmt.Errorf("%s is not kubelet's directory (its --root-dir): pods is not a directory", dir)
+	}
+	return filepath.EvalSymlinks(dir)
+}
+
+// CheckKubeletDir says why dir cannot be VolumeOptions.KubeletDir.
+func CheckKubeletDir(dir string) error {
+	_, err := resolveKubeletDir(dir)
+	return err
+}
+
+// placeOf returns what a path says by itself, which is nothing outside kubelet's layout.
+func placeOf(id volume.ID, kind volume.MountKind, path, resolved string) observed.Place {
+	place := observed.Place{Volume: id, Kind: kind, Path: path, Resolved: resolved}
+	if p, ok := kubeletdir.ParseTarget(resolved); ok {
+		place.Pod, place.Name = p.Pod, p.Name
+	}
+	return place
+}
+
+// discover reads kubelet's file for each staging or target path that is new. It reports whether one could not be read.
+func (d *discovery) discover(inv *inventory, in *reading) (retry bool) {
+	paths := d.follow(in)
+	for i := range in.stacks {
+		paths = append(paths, in.stacks[i].Path)
+	}
+	foreign := map[string]kubeletdir.Data{}
+	d.withoutData = nil
+	for _, path := range inv.unidentified(paths) {
+		dir, p, ok := kubeletdir.Split(path)
+		if !ok || dir != d.resolvedDir || dir == "" || p.Kind == kubeletdir.SubPath {
+			continue
+		}
+		path = strings.Clone(path) // so that the record does not keep the whole table's text alive
+		data, known := d.foreign[path]
+		var err error
+		if !known {
+			data, err = kubeletdir.ReadData(path)
+		}
+		spelt := filepath.Join(d.dir, strings.TrimPrefix(path, dir))
+		id := volume.ID{Driver: data.Driver, Handle: data.Handle}
+		switch {
+		case err == nil && d.accept != nil && !d.accept(data.Driver):
+			foreign[path] = data
+			continue
+		case err == nil:
+		case p.Kind == kubeletdir.Target && d.running(p.Pod):
+			id, retry = volume.ID{Driver: volume.UnknownDriver, Handle: spelt}, true
+			in.unidentified = append(in.unidentified, spelt)
+		default: // left by a power cut or, without the file, given up by kubelet
+			d.withoutData, retry = append(d.withoutData, strings.Clone(p.Pod)), true
+			if !errors.Is(err, fs.ErrNotExist) {
+				in.unidentified = append(in.unidentified, spelt)
+			}
+			continue
+		}
+		place := placeOf(id, volume.MountKind(p.Kind), spelt, path)
+		place.Ephemeral = data.Ephemeral()
+		in.found = append(in.found, place)
+	}
+	d.foreign = foreign
+	return retry
+}
+
+// unidentified keeps the paths whose volume is not known.
+func (inv *inventory) unidentified(paths []string) []string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return slices.DeleteFunc(paths, func(path string) bool {
+		r := inv.records[path]
+		return r != nil && r.Volume.Driver != volume.UnknownDriver
+	})
+}
+
+// follow finds the mount that each linked target path leads into, and returns the paths that lead into one.
+func (d *discovery) follow(in *reading) []string {
+	if len(d.links) == 0 {
+		return nil
+	}
+	stacks, root, link := in.stacks, "/", observed.Link{Is: true}
+	if node, err := mount.ReadTable(mount.TableOf(d.linksIn)); err == nil {
+		stacks, root, link.PID = node.Visible(), fmt.Sprintf("/proc/%d/root", d.linksIn), d.linksIn
+	}
+	in.links = map[string]observed.Host{}
+	for path := range d.links {
+		if !isLink(path) {
+			delete(d.links, path)
+		} else if top, found := mount.Follow(stacks, root, path); found {
+			in.links[path] = observed.Host{Top: mount.Stack{Entry: top, Layers: 1}, Link: link}
+		}
+	}
+	return slices.Collect(maps.Keys(in.links))
+}
+
+// isLink reads the directory above, since lstat on a mount point would ask its server.
+func isLink(path string) bool {
+	entries, _ := os.ReadDir(filepath.Dir(path))
+	return slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return e.Name() == filepath.Base(path) && e.Type() == fs.ModeSymlink })
+}
+
+// examinePods reports whether the table should be read again for the sake of these pods.
+func (d *discovery) examinePods(inv *inventory, uids []string) (news bool) {
+	if d.resolvedDir == "" {
+		return false
+	}
+	var paths []string
+	for _, uid := range uids {
+		news = news || slices.Contains(d.withoutData, uid)
+		names, _ := os.ReadDir(filepath.Dir(filepath.Dir(d.resolvedDir + "/pods" + kubeletdir.TargetSuffix(uid, "name"))))
+		for _, name := range names {
+			paths = append(paths, d.resolvedDir+"/pods"+kubeletdir.TargetSuffix(uid, name.Name()))
+		}
+	}
+	for _, path := range inv.neverMounted(paths) {
+		if _, foreign := d.foreign[path]; !foreign && isLink(path) {
+			if d.links == nil {
+				d.links = map[string]struct{}{}
+			}
+			d.links[path], news = struct{}{}, true
+		}
+	}
+	return news
+}
+
+// neverMounted keeps the paths at which no mount has been seen.
+func (inv *inventory) neverMounted(paths []string) []string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return slices.DeleteFunc(paths, func(path string) bool { return inv.records[path] != nil && inv.records[path].Top.Type != "" })
+}
+
+// restore takes in a target path that a container had in an earlier run. If kubelet
+// has not given it up, it is the volume's even if its mount has vanished meanwhile.
+func (d *discovery) restore(inv *inventory, bind volume.Bind) {
+	resolved := mount.Resolve(bind.Target)
+	dir, _, inLayout := kubeletdir.Split(resolved)
+	data, errData := kubeletdir.ReadData(resolved)
+	if !inLayout || dir != d.resolvedDir || errData != nil || (d.accept != nil && !d.accept(data.Driver)) {
+		return
+	}
+	if point, err := mount.Stat(resolved); err != nil || point.Mounted || isLink(resolved) {
+		return
+	}
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	if inv.records[resolved] == nil {
+		r := inv.add(placeOf(volume.ID{Driver: data.Driver, Handle: data.Handle}, volume.Target, bind.Target, resolved))
+		// Enough to say that it was mounted. Only volumes that are not block-backed have binds.
+		r.Ephemeral, r.Top.Type, r.State = data.Ephemeral(), bind.Type, r.State.After(observed.MountSeen)
+	}
+}
