@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/inflight"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -18,17 +19,9 @@ const DefaultProbeTimeout = 5 * time.Second
 // Prober runs probes so that they cannot hang their caller, and so that a hung
 // mount costs one thread however often it is asked about.
 type Prober struct {
-	probe   ProbeFunc
-	timeout time.Duration
-
-	mu          sync.Mutex
-	outstanding map[Target]*flight
-}
-
-type flight struct {
-	began  time.Time
-	done   chan struct{}
-	result Result
+	probe       ProbeFunc
+	timeout     time.Duration
+	outstanding inflight.Group[Target, Result]
 }
 
 // Result is the outcome of a probe. The mount is well if Err is nil. An Err
@@ -63,65 +56,44 @@ func NewProber(probe ProbeFunc, timeout time.Duration) *Prober {
 	if timeout <= 0 {
 		timeout = DefaultProbeTimeout
 	}
-	return &Prober{probe: probe, timeout: timeout, outstanding: map[Target]*flight{}}
+	return &Prober{probe: probe, timeout: timeout}
 }
 
 // Probe returns within the timeout. If the target's last probe is still
 // outstanding it starts no other, and returns at once if that one is overdue.
 func (p *Prober) Probe(ctx context.Context, target Target, hooks Hooks) Result {
-	f := p.launch(target, hooks)
-	overdue := time.NewTimer(p.timeout - time.Since(f.began))
-	defer overdue.Stop()
-	select {
-	case <-f.done:
-		return f.result
-	case <-ctx.Done():
-		return Result{Err: context.Cause(ctx), Began: f.began}
-	case <-overdue.C:
-	}
-	select {
-	case <-f.done:
-		return f.result
-	default:
-		err := fmt.Errorf("no answer within %v", p.timeout)
-		return Result{Reason: event.Unresponsive, Err: err, Began: f.began, Took: time.Since(f.began)}
-	}
-}
-
-func (p *Prober) launch(target Target, hooks Hooks) *flight {
 	released := func() {}
 	if hooks.Released != nil {
 		released = sync.OnceFunc(hooks.Released)
 	}
-	p.mu.Lock()
-	f, joined := p.outstanding[target]
-	if !joined {
-		f = &flight{began: time.Now(), done: make(chan struct{})}
-		p.outstanding[target] = f
-	}
-	p.mu.Unlock()
-	if joined {
+	call, finish := p.outstanding.Join(target)
+	if finish == nil {
 		released()
-		return f
+	} else {
+		go func() { // it ends with the call, which no context can cut short
+			usage, err := p.probe(target, released)
+			released()
+			result := Result{Reason: reasonFor(err), Err: err, Usage: usage, Began: call.Began, Took: time.Since(call.Began)}
+			if finish(result); result.Took >= p.timeout {
+				hooks.late(result)
+			}
+		}()
 	}
+	if result, finished := call.Wait(ctx, p.timeout); finished {
+		return result
+	} else if ctx.Err() != nil {
+		return Result{Err: context.Cause(ctx), Began: call.Began}
+	}
+	return Result{Reason: event.Unresponsive, Err: fmt.Errorf("no answer within %v", p.timeout), Began: call.Began, Took: time.Since(call.Began)}
+}
 
-	// This goroutine ends with the call, which no context can cut short.
-	go func() {
-		usage, err := p.probe(target, released)
-		released()
-		f.result = Result{Reason: reasonFor(err), Err: err, Usage: usage, Began: f.began, Took: time.Since(f.began)}
-		p.mu.Lock()
-		delete(p.outstanding, target)
-		p.mu.Unlock()
-		close(f.done)
-		if f.result.Took >= p.timeout && hooks.Late != nil {
-			hooks.Late(f.result.Took)
-		}
-		if f.result.Took >= p.timeout && hooks.LateResult != nil {
-			hooks.LateResult(f.result)
-		}
-	}()
-	return f
+func (h Hooks) late(result Result) {
+	if h.Late != nil {
+		h.Late(result.Took)
+	}
+	if h.LateResult != nil {
+		h.LateResult(result)
+	}
 }
 
 // reasonFor names what an error says of the mount. One that may be ours, such as
