@@ -40,7 +40,7 @@ func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 	switch {
 	case now.empty() && now.skip != nil && !d.empty():
 		return d, now.skip
-	case !now.covers(d), !reflect.DeepEqual(s.policy.failoverFor(r.volume.ID), choice.rule):
+	case !now.includes(d), !reflect.DeepEqual(s.policy.failoverFor(r.volume.ID), choice.rule):
 		return d, errChanged
 	case len(d.remount) > 0 && basisOf(r.volume, now.remount) != choice.basis:
 		return d, errChanged
@@ -49,8 +49,8 @@ func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 	return d, mayDetachForGood(r.volume, d)
 }
 
-// covers reports whether d replaces all that the earlier decision does, and finds none of it more alive.
-func (d decision) covers(earlier decision) bool {
+// includes reports whether d replaces all that the earlier decision does, and finds none of it more alive.
+func (d decision) includes(earlier decision) bool {
 	for _, was := range earlier.remount {
 		if !slices.ContainsFunc(d.remount, func(m volume.Mount) bool {
 			return m.Path == was.Path && (!remount.MayHoldWrites(m) || (remount.MayHoldWrites(was) && m.Device == was.Device))

@@ -29,6 +29,6 @@ func TestPlanHoldsOnlyIfNothingInItHasComeBackToLife(t *testing.T) {
 		"the bind works":               {bind(true), decision{}, false},
 		"a dead bind may write again":  {bind(true), bind(false), false},
 	} {
-		assert.Equal(t, tc.holds, tc.now.covers(tc.earlier), name)
+		assert.Equal(t, tc.holds, tc.now.includes(tc.earlier), name)
 	}
 }

@@ -15,26 +15,80 @@ import (
 // Deprecated: Use package volume.
 type VolumeID = volume.ID
 
-// These types have moved.
+// Health is volume.Health.
 //
 // Deprecated: Use package volume.
-type (
-	Health        = volume.Health
-	Condition     = volume.Condition
-	Volume        = volume.Volume
-	MountKind     = volume.MountKind
-	Mount         = volume.Mount
-	PodState      = volume.PodState
-	Pod           = volume.Pod
-	Names         = volume.Names
-	Bind          = volume.Bind
-	Container     = volume.Container
-	Placement     = volume.Placement
-	Origin        = volume.Origin
-	Nested        = volume.Nested
-	Requests      = volume.Requests
-	RequestSource = volume.RequestSource
-)
+type Health = volume.Health
+
+// Condition is volume.Condition.
+//
+// Deprecated: Use package volume.
+type Condition = volume.Condition
+
+// Volume is volume.Volume.
+//
+// Deprecated: Use package volume.
+type Volume = volume.Volume
+
+// MountKind is volume.MountKind.
+//
+// Deprecated: Use package volume.
+type MountKind = volume.MountKind
+
+// Mount is volume.Mount.
+//
+// Deprecated: Use package volume.
+type Mount = volume.Mount
+
+// PodState is volume.PodState.
+//
+// Deprecated: Use package volume.
+type PodState = volume.PodState
+
+// Pod is volume.Pod.
+//
+// Deprecated: Use package volume.
+type Pod = volume.Pod
+
+// Names is volume.Names.
+//
+// Deprecated: Use package volume.
+type Names = volume.Names
+
+// Bind is volume.Bind.
+//
+// Deprecated: Use package volume.
+type Bind = volume.Bind
+
+// Container is volume.Container.
+//
+// Deprecated: Use package volume.
+type Container = volume.Container
+
+// Placement is volume.Placement.
+//
+// Deprecated: Use package volume.
+type Placement = volume.Placement
+
+// Origin is volume.Origin.
+//
+// Deprecated: Use package volume.
+type Origin = volume.Origin
+
+// Nested is volume.Nested.
+//
+// Deprecated: Use package volume.
+type Nested = volume.Nested
+
+// Requests is volume.Requests.
+//
+// Deprecated: Use package volume.
+type Requests = volume.Requests
+
+// RequestSource is volume.RequestSource.
+//
+// Deprecated: Use package volume.
+type RequestSource = volume.RequestSource
 
 // These constants have moved.
 //

@@ -19,7 +19,7 @@ import (
 //
 // A close of /dev/fuse says that some daemon has gone, and a pidfd says which.
 // Where the kernel names the filesystem behind a daemon's descriptor, we follow
-// the daemon, and a close need only cast doubt on the filesystems that remain.
+// the daemon, and a close is a hint about the other filesystems only.
 type fuseWatch struct {
 	nodes *fuseNodes
 	give  func(Hint)
@@ -65,7 +65,7 @@ func watchFUSE(ctx context.Context, watching func(), give func(Hint)) error {
 	pace.Run(ctx, w.sweep, func() {
 		w.dropClosed()
 		if w.findDaemons() {
-			w.doubtUnfollowed() // a close there went unseen until now
+			w.hintUnfollowed() // a close there went unseen until now
 		}
 	})
 
@@ -98,12 +98,12 @@ func (w *fuseWatch) followCloses(ctx context.Context) {
 			w.fail(err)
 			return
 		}
-		w.doubtUnfollowed()
+		w.hintUnfollowed()
 		w.sweep.Send()
 	}
 }
 
-func (w *fuseWatch) doubtUnfollowed() {
+func (w *fuseWatch) hintUnfollowed() {
 	w.mu.Lock()
 	followed := slices.Collect(maps.Values(w.handles))
 	w.mu.Unlock()
@@ -200,7 +200,7 @@ func (w *fuseWatch) dropClosed() {
 	w.drop(func(h proc.FUSEHandle) bool { _, ok := closed[h]; return ok })
 }
 
-// drop stops following some handles, and casts doubt on their filesystems.
+// drop stops following some handles, and gives a hint about their filesystems.
 func (w *fuseWatch) drop(which func(proc.FUSEHandle) bool) {
 	var devices []uint64
 	w.mu.Lock()

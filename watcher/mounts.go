@@ -23,8 +23,8 @@ func mountSources() []source {
 // A container's process appears some time after the mounts that herald it, so
 // the hint to look for one is repeated at these bounds, doubling in between.
 const (
-	firstEcho = 10 * time.Millisecond
-	lastEcho  = 6 * time.Second
+	firstRepeat = 10 * time.Millisecond
+	lastRepeat  = 6 * time.Second
 )
 
 // watchMounts follows our own table for volumes, and the node's for containers:
@@ -37,11 +37,11 @@ func watchMounts(ctx context.Context, watching func(), give func(Hint)) error {
 	defer tables.close()
 	watching()
 
-	var echo time.Duration // 0 when none is due
+	var repeat time.Duration // 0 when none is due
 	var due time.Time
 	for {
 		timeout := time.Duration(-1)
-		if echo > 0 {
+		if repeat > 0 {
 			timeout = max(time.Until(due), 0)
 		}
 		own, node, err := tables.wait(ctx, timeout)
@@ -51,15 +51,15 @@ func watchMounts(ctx context.Context, watching func(), give func(Hint)) error {
 		if own {
 			give(Hint{Kind: MountsChanged})
 		}
-		if echo > 0 && !time.Now().Before(due) {
+		if repeat > 0 && !time.Now().Before(due) {
 			give(Hint{Kind: ContainersChanged})
-			if echo *= 2; echo > lastEcho {
-				echo = 0
+			if repeat *= 2; repeat > lastRepeat {
+				repeat = 0
 			}
-			due = time.Now().Add(echo)
+			due = time.Now().Add(repeat)
 		}
-		if (own || node) && echo != firstEcho {
-			echo, due = firstEcho, time.Now().Add(firstEcho)
+		if (own || node) && repeat != firstRepeat {
+			repeat, due = firstRepeat, time.Now().Add(firstRepeat)
 		}
 	}
 }

@@ -67,7 +67,7 @@ func (p *Prober) call(ctx context.Context, call fileCall, file *os.File) (answer
 	if err != nil {
 		return answer, nil, err
 	}
-	defer answers.Close()
+	defer func() { _ = answers.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = answers.Close() })()
 	if files, err = receiveFiles(answers, &answer); err != nil {
 		return answer, nil, errors.Join(context.Cause(ctx), errNoAnswer)
@@ -114,7 +114,7 @@ func answerFileCall(call fileCall, socket *os.File, files []*os.File) {
 		closeAll(files)
 		return
 	}
-	defer answers.Close()
+	defer func() { _ = answers.Close() }()
 	var answer fileAnswer
 	var found []*os.File
 	switch call.Op {

@@ -44,7 +44,7 @@ func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
 	dir := mounted(t) + "/target"
 	require.NoError(t, os.Mkdir(dir, 0o755))
 	require.NoError(t, os.WriteFile(dir+"/stray", nil, 0o644))
-	require.NoError(t, MountPlaceholder(dir, "label"))
+	require.NoError(t, PutPlaceholder(dir, "label"))
 	require.ErrorIs(t, os.WriteFile(dir+"/x", nil, 0o644), unix.ENOTCONN)
 	files, err := CountHidden(dir)
 	require.NoError(t, err)

@@ -128,7 +128,7 @@ func SeesNode() bool {
 // siblingCgroup is how another container of our own pod looks from within a cgroup namespace.
 var siblingCgroup = regexp.MustCompile(`(?m):/\.\./[^/.][^/\n]*$`)
 
-// startsPod judges a process by its files. A cgroup namespace hides the pod's name, but kubelet
+// startsPod tells such a process by its files. A cgroup namespace hides the pod's name, but kubelet
 // sets a variable in every container except the sandbox, whose program is mostly "pause".
 func startsPod(cgroups, environ, comm string) bool {
 	pod, _ := podOf(cgroups)

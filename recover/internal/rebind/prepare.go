@@ -149,13 +149,16 @@ func (r Replacer) cloneSource(ctx context.Context, nested volume.Nested) *os.Fil
 
 // cloneIn clones a path of a process's namespace, if that path is on the given mount: another may lie on the way.
 func (r Replacer) cloneIn(ctx context.Context, pid int, path string, mountID int) (clone *os.File) {
-	ns, errNamespace := proc.OpenMountNamespace(pid, proc.MountNamespace(pid))
-	defer ns.Close() // nil is harmless
-	root, err := mount.OpenRoot(pid)
-	defer root.Close()
-	if errNamespace != nil || err != nil {
+	ns, err := proc.OpenMountNamespace(pid, proc.MountNamespace(pid))
+	if err != nil {
 		return nil
 	}
+	defer ns.Close()
+	root, err := mount.OpenRoot(pid)
+	if err != nil {
+		return nil
+	}
+	defer root.Close()
 	found, err := r.open(ctx, root, path)
 	if err != nil {
 		return nil

@@ -85,7 +85,7 @@ func mountOldOrPlaceholder(m volume.Mount, old *os.File) error {
 			}
 		}
 	}
-	return mount.MountPlaceholder(m.Path, m.Label())
+	return mount.PutPlaceholder(m.Path, m.Label())
 }
 
 // replaceWithPlaceholder takes whatever is at the path.

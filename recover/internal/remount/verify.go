@@ -96,7 +96,7 @@ func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
 	}
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
 	result := r.Lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path})
-	works := result.Reason == "" || result.Reason == event.AccessDenied // the check that follows judges one that says nothing
+	works := result.Reason == "" || result.Reason == event.AccessDenied // the check that follows classifies one that says nothing
 	// A dead mount is nothing to go back to, and one that hangs is likely to answer when its backend does.
 	keep := works || (result.Reason == event.Unresponsive && !MayHoldWrites(m))
 	var top mount.Entry

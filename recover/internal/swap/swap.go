@@ -106,7 +106,7 @@ func (s Swap) attach(ns mount.Namespace) error {
 	}
 	defer point.Close()
 	if err := mount.Attach(s.Fresh, point); err != nil {
-		return errors.Join(err, mount.MountPlaceholder(ns.PathOf(point), s.Label))
+		return errors.Join(err, mount.PutPlaceholder(ns.PathOf(point), s.Label))
 	}
 	return s.attachSubmounts()
 }
