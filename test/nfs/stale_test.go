@@ -23,7 +23,7 @@ func (a workload) recreateExport(t *testing.T, text string) {
 	require.NoError(t, os.Rename(a.export+".new", a.export))
 }
 
-func TestStaleExportIsMendedUnderARunningReader(t *testing.T) {
+func TestStaleExportIsRepairedUnderARunningReader(t *testing.T) {
 	b := newBed(t)
 	b.start("")
 	a, neighbour := b.app(b.server.ip()), b.app(b.server.ip())
