@@ -81,15 +81,19 @@ type program struct {
 }
 
 // fork starts a program that dies with the driver, as one in its container would.
-// It inherits no proxy and no credentials, and its cache outlives it.
+// It inherits no proxy and no credentials, and no cache, as after its container's restart.
 func (d *daemons) fork(cmd *exec.Cmd) (*program, error) {
 	log, err := os.OpenFile(d.config.ProgramLog(), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
 	}
 	defer log.Close()
+	home, err := os.MkdirTemp(d.config.Dir, "home")
+	if err != nil {
+		return nil, err
+	}
 	cmd.Stdout, cmd.Stderr = log, log
-	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+d.config.Dir, "AWS_EC2_METADATA_DISABLED=true")
+	cmd.Env = append(cmd.Env, "PATH="+os.Getenv("PATH"), "HOME="+home, "AWS_EC2_METADATA_DISABLED=true")
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	if err := cmd.Start(); err != nil {
 		return nil, fmt.Errorf("starting %s: %w", cmd.Args[0], err)
