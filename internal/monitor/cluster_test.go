@@ -25,22 +25,28 @@ func TestMain(m *testing.M) { sandbox.Main(m) }
 // monitorBed is the real monitor, a real mount and a server that knows its pod.
 type monitorBed struct {
 	*kubetest.Server
-	node   *node.Node
-	volume *node.Volume
+	node      *node.Node
+	volume    *node.Volume
+	container *node.Container
 }
 
 func newMonitorBed(t *testing.T) monitorBed {
 	sandbox.NeedFUSE(t)
 	n := node.New(t)
-	volume := n.StartDriver(driver.Config{}).NewVolume(node.VolumeSpec{})
+	volume := n.StartDriver(driver.Config{Registration: n.RegistrationSocket()}).NewVolume(node.VolumeSpec{})
 	running := n.NewPod(volume)
-	running.Start(node.Mount{Volume: volume, Path: "/data"})
+	volume.Seed("file", "text")
+	container := running.Start(node.Mount{Volume: volume, Path: "/data"})
 	p := kubetest.Pod("web", "data")
 	p.UID = types.UID(running.UID)
 	s := kubetest.NewServer(t, p)
 	s.Put("/api/v1/nodes/node", &corev1.Node{})
-	s.Put("/apis/storage.k8s.io/v1/csidrivers/"+driver.DefaultName, &storagev1.CSIDriver{})
-	return monitorBed{s, n, volume}
+	s.Put("/apis/storage.k8s.io/v1/csidrivers/"+driver.DefaultName, &storagev1.CSIDriver{Spec: storagev1.CSIDriverSpec{AttachRequired: new(false)}})
+	pv := &corev1.PersistentVolume{}
+	pv.Spec.ClaimRef = &corev1.ObjectReference{Namespace: "shop", Name: "data", UID: "claim-uid"}
+	pv.Spec.CSI = &corev1.CSIPersistentVolumeSource{Driver: driver.DefaultName, VolumeHandle: volume.Handle}
+	s.Put("/api/v1/persistentvolumes/"+volume.Name, pv)
+	return monitorBed{s, n, volume, container}
 }
 
 func (b monitorBed) start(t *testing.T, flags ...string) *node.Monitor {

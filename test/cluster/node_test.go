@@ -20,6 +20,7 @@ func TestNode(t *testing.T) {
 	l.step("MissingPermissionIsNamed", missingPermissionIsNamed)
 	l.step("DoctorFindsNothingMissing", doctorFindsNothingMissing)
 	l.step("KilledDaemonIsRepairedInRunningPod", killedDaemonIsRepaired)
+	l.step("OpenFileKeepsPodUnreadyUntilClosed", openFileKeepsPodUnready)
 	l.step("RebuiltRequestsEqualKubelets", rebuiltRequestsEqualKubelets)
 	l.step("PausingNeedsNoRestart", pausingNeedsNoRestart)
 	l.step("VanishedMountIsRepaired", vanishedMountIsRepaired)

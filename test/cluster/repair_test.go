@@ -24,6 +24,7 @@ func killedDaemonIsRepaired(l lab) {
 	assert.Equal(l, 1, recovered.Containers)
 	checkShapes(l)
 	l.awaitOutput("VolumeRecovered", "describe", "pod", "shapes")
+	l.awaitOutput("WritesMayBeLost", "describe", "pod", "shapes")
 	l.Logf("memory of the monitor and its probe child:\n%s", l.must(l.node("sh", "-c", `for p in /proc/[0-9]*; do
 		if grep -qsx NODE_NAME=lab -z $p/environ; then
 			for pid in ${p#/proc/} $(cat $p/task/*/children); do grep -E '^(Rss|Pss):' /proc/$pid/smaps_rollup; done

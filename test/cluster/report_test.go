@@ -64,6 +64,24 @@ func sidecarMakesKubeletRaiseCondition(l lab) {
 	l.awaitOutput(metric+"0", "get", "--raw", "/api/v1/nodes/lab/proxy/metrics")
 }
 
+func openFileKeepsPodUnready(l lab) {
+	l.installRepairing("reopenGrace=1s", "pollInterval=2s")
+	l.awaitCondition("gated", "Ready", "True")
+	holder := l.must(l.shell("gated", "echo text >/data/held; /busybox sleep 600 </data/held >/dev/null 2>&1 & echo $!"))
+	l.ctl("plain", "kill", "gated")
+	assert.Empty(l, awaitEvent[event.VolumeRecovered](l, "gated").Pods)
+	needed := awaitEvent[event.PodRestartNeeded](l, "gated")
+	assert.Equal(l, event.OpenFiles, needed.Cause)
+	assert.Contains(l, needed.Detail, "held")
+	l.awaitOutput("PodRestartNeeded", "get", "pod", "gated", "-o", `jsonpath={.status.conditions[?(@.type=="`+condition+`")].reason}`)
+	l.awaitCondition("gated", "Ready", "False")
+	l.awaitOutput("OpenFiles", "describe", "pod", "gated")
+
+	l.must(l.shell("gated", "kill "+holder))
+	l.awaitOutput("PodRecovered", "describe", "pod", "gated")
+	l.awaitCondition("gated", "Ready", "True")
+}
+
 func evictionRespectsBudget(l lab) {
 	l.installRepairing("eviction.enabled=true", "stallAfter=1s")
 	pod := l.kubectl("get", "pods", "-l", "app=budgeted", "-o", "name")

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/sandbox"
@@ -85,4 +86,27 @@ func TestAnOrdinaryUserIsRefusedAndToldWhy(t *testing.T) {
 		assert.Equal(t, code, r.code, subcommand)
 		assert.Contains(t, r.out+r.err, "as root", subcommand)
 	}
+}
+
+func TestCheckAndStatusSayWhyAVolumeIsUnknown(t *testing.T) {
+	b := newBed(t)
+	v, _, _ := b.app("odd")
+	v.SetFaults(filesystem.Faults{Errno: syscall.EACCES})
+	assert.Regexp(t, `(?m)^odd .* Unknown .*permission denied`, b.exits(2, "check").out)
+	b.StartMonitor()
+	b.awaitVolume(v, func(s report.VolumeStatus) bool { return strings.Contains(s.Error, "permission denied") })
+	assert.Regexp(t, `(?m)^odd .* Unknown .*permission denied`, b.exits(0, "status").out)
+}
+
+func TestCheckReadsTheProbeFileOfTheConfiguration(t *testing.T) {
+	b := newBed(t)
+	v, _, _ := b.app("")
+	config := filepath.Join(b.HostPath(), "config.yaml")
+	assert.Contains(t, b.exits(2, "check", "--config="+config).err, "reading the configuration")
+	require.NoError(t, os.WriteFile(config, []byte("drivers: {"+driver.DefaultName+": {probeFile: file}}"), 0o600))
+	b.exits(0, "check", "--config="+config)
+
+	v.SetFaults(filesystem.Faults{Errno: syscall.EIO, Only: []filesystem.Op{filesystem.Read}})
+	b.exits(0, "check")
+	assert.Contains(t, b.exits(1, "check", "--config="+config).out, "ProbeFileFailed")
 }

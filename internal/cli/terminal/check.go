@@ -67,7 +67,8 @@ func sumUp(all []report.VolumeStatus) (_ CheckStatus, headline string) {
 		return Unhealthy, fmt.Sprintf("IMPAIRED: %d of %d CSI volumes fail a pod; %s: %s", len(impaired), len(all), v.PodFaults[0].Cause, v.Handle)
 	case len(unknown) > 0:
 		v := unknown[0]
-		return CannotTell, fmt.Sprintf("UNKNOWN: %d of %d CSI volumes cannot be probed: %s: %s", len(unknown), len(all), v.Handle, v.Error)
+		headline = fmt.Sprintf("UNKNOWN: %d of %d CSI volumes cannot be probed: %s: %s", len(unknown), len(all), v.Handle, v.Error)
+		return CannotTell, strings.TrimSuffix(headline, ": ")
 	default:
 		return Healthy, fmt.Sprintf("OK: 0 of %d CSI volumes unhealthy", len(all))
 	}

@@ -34,7 +34,7 @@ func newBed(t *testing.T, listed ...corev1.Pod) *bed {
 	for _, p := range listed {
 		b.uids = append(b.uids, p.Name)
 	}
-	b.Evictor = New(b.Server.Client, b.Follow(t, b.NewPods()), Options{
+	b.Evictor = New(b.Client, b.Follow(t, b.NewPods()), Options{
 		Interval: time.Hour, Retry: time.Minute, StateDir: t.TempDir(), Events: b.Emit,
 		Repairs: func(driver string) bool { return driver == "driver" }, Policy: func() repair.Policy { return b.policy },
 		Progress:     func(id volume.ID) repair.Progress { return *b.progress[id.Handle] },

@@ -106,10 +106,38 @@ func (s *Server) answer(r *http.Request, body string) (status int, reply runtime
 		}
 	}
 	s.calls = append(s.calls, Call{r.Method + " " + r.URL.Path, body, status})
+	if status == http.StatusOK && r.Method == http.MethodPatch {
+		s.patchConditions(body)
+	}
 	if status != http.StatusOK {
 		reply = &metav1.Status{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Status"}, Status: metav1.StatusFailure, Code: int32(status)}
 	}
 	return status, reply
+}
+
+// patchConditions changes what later lists say of a pod. Nothing is sent on the watch.
+func (s *Server) patchConditions(body string) {
+	var patch corev1.Pod
+	_ = json.Unmarshal([]byte(body), &patch) // a patch that is not one matches no pod
+	for i := range s.pods {
+		if s.pods[i].UID == patch.UID {
+			s.pods[i].Status.Conditions = patch.Status.Conditions
+		}
+	}
+}
+
+// Condition returns what has been written of the pod condition.
+func (s *Server) Condition(name string) pods.Condition {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, p := range s.pods {
+		for _, c := range p.Status.Conditions {
+			if p.Name == name && c.Type == pods.ConditionType {
+				return pods.Condition{Status: c.Status, Reason: c.Reason, Message: c.Message}
+			}
+		}
+	}
+	return pods.Condition{}
 }
 
 // Put serves an object at a path.

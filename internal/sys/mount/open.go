@@ -16,7 +16,9 @@ func Open(path string) (*os.File, error) {
 // OpenBeneath is Open for a path that someone else controls. It follows no link
 // and never leaves dir, so no rename can lead it to the node's files. Each
 // component is looked up, which waits for a hung filesystem on the way.
-func OpenBeneath(dir *os.File, unsafePath string) (*os.File, error) { return openBeneath(dir, unsafePath, 0) }
+func OpenBeneath(dir *os.File, unsafePath string) (*os.File, error) {
+	return openBeneath(dir, unsafePath, 0)
+}
 
 // OpenCachedBeneath is OpenBeneath from the kernel's cache alone. It fails where that would not do, and before Linux 5.12.
 func OpenCachedBeneath(dir *os.File, unsafePath string) (*os.File, error) {

@@ -37,7 +37,7 @@ type Pods struct {
 	sweeping sync.Mutex // guards the next three
 	census   Census
 	swept    time.Time
-	rechecks   int
+	rechecks int
 
 	mu        sync.Mutex
 	processes map[int]process
