@@ -98,8 +98,11 @@ func (o *observer) observeOnce(ctx context.Context, vol *tracked, memory *checkM
 		if p.User = pod.User; !viewed && p.Pod != "" { // published meanwhile, and its containers are for the next check
 			p.PodState, p.Incomplete = o.podState(p.Pod), true
 			p.Unseen = p.Binds
-		} else if targets := s.targets[p.Pod]; targets != nil && !p.Genuine().BlockBacked() {
-			in := attribution.Pod{Targets: targets, Owners: s.table.owners, Containers: pod.containers}
+		} else if targets := s.targets[p.Pod]; targets != nil {
+			in := attribution.Pod{Targets: targets, Owners: s.table.owners}
+			if !p.Genuine().BlockBacked() { // a container has many mounts of the node's disks, and none is ever replaced
+				in.Containers = pod.containers
+			}
 			p.Copies = in.Copies(slices.IndexFunc(targets, func(t attribution.Target) bool { return t.Resolved == p.Resolved }))
 			p.Seen = in.DropLookAlikes(p.Seen)
 		}
@@ -108,12 +111,13 @@ func (o *observer) observeOnce(ctx context.Context, vol *tracked, memory *checkM
 		}
 	}
 	thorough = thorough || s.changed || memory.checks == 0
+	file := o.probeFile(vol)
 	memory.checks++
 	probing.Round{
 		Ask:  func(p *observed.Path, target watcher.Target) *watcher.Result { return o.ask(ctx, s.live[p], target) },
-		File: o.probeFile(vol), Thorough: thorough, Turn: memory.checks, Automounts: thorough || o.opts.PollOnly, Nonce: o.nonce,
+		File: file, Thorough: thorough, Turn: memory.checks, Automounts: thorough || o.opts.PollOnly, Nonce: o.nonce,
 	}.Run(s.paths)
-	classify.Paths(s.paths, classify.Context{Now: time.Now(), Late: s.late, Superseded: memory.superseded})
+	classify.Paths(s.paths, classify.Context{Now: time.Now(), Late: s.late, File: file, Superseded: memory.superseded})
 	return s
 }
 

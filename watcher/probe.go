@@ -63,10 +63,14 @@ func Probe(target Target, released func()) (usage Usage, err error) {
 		return Usage{}, err
 	}
 	do := func() (err error) {
-		if target.File != "" {
-			return readByte(root, target.File)
+		if target.File == "" {
+			usage, err = ask(root, target.BlockBacked)
+			return err
 		}
-		usage, err = ask(root, target.BlockBacked)
+		read, err := readByte(root, target.File)
+		if read {
+			usage.Root.Mode = unix.S_IFREG
+		}
 		return err
 	}
 	if target.User == (User{}) {

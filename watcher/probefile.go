@@ -10,33 +10,33 @@ import (
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
-// readByte reads from the server, past the page cache. It does nothing if there is no such file.
-func readByte(root *os.File, unsafePath string) error {
+// readByte reads from the server, past the page cache. It reports false if there is no such file.
+func readByte(root *os.File, unsafePath string) (read bool, err error) {
 	// The volume's users choose what is there. So no link or mount may lead out of it,
 	// and only a regular file is opened: opening a FIFO or a device has effects.
 	var fd int
-	err := uninterrupted(func() (err error) {
+	err = uninterrupted(func() (err error) {
 		fd, err = unix.Openat2(int(root.Fd()), unsafePath, &unix.OpenHow{
 			Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: unix.RESOLVE_BENEATH | unix.RESOLVE_NO_XDEV | unix.RESOLVE_NO_MAGICLINKS,
 		})
 		return err
 	})
 	if err == nil {
-		err = readRegular(os.NewFile(uintptr(fd), unsafePath))
+		read, err = readRegular(os.NewFile(uintptr(fd), unsafePath))
 	}
-	if errno, _ := errors.AsType[unix.Errno](err); err == nil || slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EXDEV, unix.ELOOP}, errno) {
-		return nil
+	if errno, _ := errors.AsType[unix.Errno](err); slices.Contains([]unix.Errno{unix.ENOENT, unix.ENOTDIR, unix.EXDEV, unix.ELOOP}, errno) {
+		return false, nil
 	}
-	return err
+	return read, err
 }
 
-func readRegular(found *os.File) error {
+func readRegular(found *os.File) (read bool, err error) {
 	defer found.Close()
 	var st unix.Stat_t
 	if err := uninterrupted(func() error { return unix.Fstat(int(found.Fd()), &st) }); err != nil || st.Mode&unix.S_IFMT != unix.S_IFREG {
-		return err
+		return false, err
 	}
-	return uninterrupted(func() error {
+	return true, uninterrupted(func() error {
 		fd, err := unix.Open(mount.Namespace{}.PathOf(found), unix.O_RDONLY|unix.O_CLOEXEC, 0)
 		if err != nil {
 			return err

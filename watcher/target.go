@@ -23,6 +23,7 @@ type Target struct {
 	// User, if not zero, is who asks. It is for FUSE without allow_other.
 	User User
 	// File, if set, is a path within the mount. The probe reads one byte of it, in place of asking the root.
+	// Its Usage is zero if there is no such file, and otherwise has only the type in Root.Mode.
 	File string
 }
 

@@ -57,6 +57,9 @@ func (c *Checkpoint) Save(paths []*observed.Path) {
 	var binds []volume.Bind
 	var pods []podEntry
 	for _, p := range paths {
+		if p.Genuine().BlockBacked() { // whoever finds a stored bind takes its volume not to be on a disk
+			continue
+		}
 		for _, bind := range p.Binds {
 			bind.Health, bind.Container.PIDs, bind.Dead, bind.Bare = volume.Health{}, nil, false, false
 			binds = append(binds, bind)

@@ -17,6 +17,8 @@ type Context struct {
 	Now time.Time
 	// Late has, by device, the last result that came after the probe's timeout.
 	Late map[uint64]watcher.Result
+	// File is the driver's probe file, if it has one.
+	File string
 	// Superseded holds the filesystems that a repair has replaced or given up.
 	Superseded []uint64
 }
@@ -82,7 +84,7 @@ func probed(p *observed.Path, c Context, sidecar bool) {
 	status := faulty(healthOf(result))
 	switch {
 	case result.Err == nil:
-		status = answered(p)
+		status = answered(p, c.File)
 	case !p.MovedSince.IsZero() && c.Now.Sub(p.MovedSince) < movedLimit:
 		return
 	case result.Reason == "":
@@ -112,7 +114,7 @@ func probed(p *observed.Path, c Context, sidecar bool) {
 }
 
 // answered returns the status of a path whose root has answered.
-func answered(p *observed.Path) observed.Status {
+func answered(p *observed.Path, file string) observed.Status {
 	p.Answered, p.Writable = true, p.Writable || !p.Top.ReadOnly()
 	switch {
 	case p.Top.ReadOnly() && (p.Writable || mount.HasOption(p.Top.SuperOptions, "emergency_ro")):
@@ -122,11 +124,19 @@ func answered(p *observed.Path) observed.Status {
 		return faulty(volume.Health{Reason: event.Deleted, Error: watcher.ErrDeleted.Error()})
 	case p.SubmountProbe != nil:
 		return faulty(volume.Health{Reason: event.SubmountFailed, Error: p.SubmountProbe.Err.Error()})
+	case file == "":
 	case p.FileProbe == nil || errors.Is(p.FileProbe.Err, watcher.ErrMoved):
+		if p.Status.Reason == event.ProbeFileFailed { // only an answer takes a fault back
+			return p.Status
+		}
 	case p.FileProbe.Reason != "":
 		return faulty(volume.Health{Reason: event.ProbeFileFailed, Error: p.FileProbe.Err.Error()})
 	case p.FileProbe.Err != nil:
 		return unknown("the probe failed in a way that says nothing of the volume: " + p.FileProbe.Err.Error())
+	case p.FileProbe.Usage.Root.Mode != 0:
+		p.FileRead = file
+	case p.FileRead == file: // s3fs goes on answering for a bucket that is gone
+		return unknown("the probe file " + file + " was there and is gone; either someone has removed it, or the volume's data is gone")
 	}
 	return observed.Status{Condition: volume.Healthy}
 }

@@ -66,6 +66,8 @@ type History struct {
 	MovedSince time.Time
 	// These say what has ever been true of the path.
 	Answered, Writable, HadContainers bool
+	// FileRead is the probe file that was last found to be there.
+	FileRead string
 	// Replaced is true from when the path gets another filesystem until that one has answered.
 	Replaced bool
 	// Epoch counts the times that this has happened.

@@ -33,7 +33,11 @@ func IdleOf(paths []*observed.Path, file string) (idle Idle, ok bool) {
 	target, _ := lead.target()
 	idle.always = []IdleProbe{{lead.path.Resolved, target, lead.path.Root}}
 	if i := slices.IndexFunc(paths, func(p *observed.Path) bool { return p.Kind == volume.Target }); i >= 0 && file != "" {
-		idle.always = append(idle.always, IdleProbe{Resolved: paths[i].Resolved, Target: fileTarget(paths[i], file)})
+		probe := IdleProbe{Resolved: paths[i].Resolved, Target: fileTarget(paths[i], file)}
+		if last := paths[i].FileProbe; last != nil {
+			probe.Root = last.Usage.Root
+		}
+		idle.always = append(idle.always, probe)
 	}
 	for _, same := range distinct(lead, groups[0][1:]) {
 		if target, ok := same[0].target(); ok {

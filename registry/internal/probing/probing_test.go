@@ -25,7 +25,7 @@ func check(t *testing.T, fsType string, answer func(watcher.Target) error) (reas
 	Round{File: "file", Ask: func(_ *observed.Path, target watcher.Target) *watcher.Result {
 		return new(prober.Probe(t.Context(), target, watcher.Hooks{}))
 	}}.Run([]*observed.Path{p})
-	classify.Paths([]*observed.Path{p}, classify.Context{})
+	classify.Paths([]*observed.Path{p}, classify.Context{File: "file"})
 	return []event.Reason{p.Status.Reason, p.Seen[0].Reason}
 }
 
