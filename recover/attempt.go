@@ -17,6 +17,13 @@ import (
 // finishGrace is how long an attempt may go on after its context ends, before it is undone.
 const finishGrace = 3 * time.Second
 
+// withFinishGrace returns a context that ends finishGrace after ctx does.
+func withFinishGrace(ctx context.Context) (context.Context, context.CancelFunc) {
+	finishing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	stop := context.AfterFunc(ctx, func() { time.AfterFunc(finishGrace, cancel) })
+	return finishing, func() { stop(); cancel() }
+}
+
 // trigger says who wants an attempt.
 type trigger int
 
@@ -67,9 +74,8 @@ func (a *attempt) begin(ctx context.Context) error {
 		return err
 	}
 	defer release()
-	finishing, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	finishing, cancel := withFinishGrace(ctx)
 	defer cancel()
-	defer context.AfterFunc(ctx, func() { time.AfterFunc(finishGrace, cancel) })()
 	host := remount.Host{Journal: a.journal, Held: &swap.Held{Release: a.healer.opts.Release}}
 	leased, lease, err := a.healer.volumes.Acquire(finishing, a.id)
 	if errors.Is(err, registry.ErrNoVolume) && a.trigger != dryRun {

@@ -40,7 +40,8 @@ func (q *bindQueue) add(binds []volume.Bind) {
 }
 
 // replace gives some of the pending binds a copy of their source, if that works. A pod that cannot be
-// repaired is reported, and is no failure. It takes so little time that it goes on even for a kubelet that waits.
+// repaired is reported, and is no failure. It takes so little time that it goes on even for a kubelet that waits,
+// but only for finishGrace, since the lookup of each subPath may hang.
 func (q *bindQueue) replace(ctx context.Context, which func(volume.Bind) bool) {
 	r, j := q.repair, q.repair.host.Journal
 	var due []volume.Bind
@@ -63,8 +64,14 @@ func (q *bindQueue) replace(ctx context.Context, which func(volume.Bind) bool) {
 		j.Swaps, q.err = before, cmp.Or(q.err, err)
 		return
 	}
+	finishing, cancel := withFinishGrace(ctx)
+	defer cancel()
 	for _, bind := range due {
-		if halfDone := q.replaceOne(context.WithoutCancel(ctx), bind); halfDone {
+		if finishing.Err() != nil { // The next check finds this one stale again.
+			if q.err = cmp.Or(q.err, context.Cause(ctx)); among(q.resumed, bind) {
+				unfinished = append(unfinished, bind)
+			}
+		} else if halfDone := q.replaceOne(finishing, bind); halfDone || finishing.Err() != nil {
 			unfinished = append(unfinished, bind)
 		}
 	}
