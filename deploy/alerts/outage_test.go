@@ -55,7 +55,7 @@ func record(t *testing.T, format string, awaitHeartbeat bool) (o outage) {
 		return regexp.MustCompile(`.*[" ]event"?[:=]"` + event.Name(e) + `".*\n`).FindString(log())
 	}
 	await := func(e event.Event, served string) (s stage) {
-		require.Eventually(t, func() bool { return line(e) != "" }, 2*node.Patience, 20*time.Millisecond, "no %T", e)
+		require.Eventually(t, func() bool { return line(e) != "" }, 2*node.WaitLimit, 20*time.Millisecond, "no %T", e)
 		node.Eventually(t, served+" to be served", func() bool {
 			page := get(t, "http://"+regexp.MustCompile(`127\.0\.0\.1:\d+`).FindString(log())+"/metrics")
 			s = stage{log(), parseScrape(page)}

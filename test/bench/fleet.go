@@ -18,7 +18,7 @@ const quiet = 250 * time.Millisecond
 // size is how full a node is.
 type size struct{ filesystems, podMounts, containers int }
 
-// fleet is a node full of pods, behind a monitor that heals them.
+// fleet is a node full of pods, behind a monitor that repairs them.
 type fleet struct {
 	*node.Node
 	t            node.T
@@ -68,7 +68,7 @@ func (f *fleet) restart(flags ...string) {
 
 func (f *fleet) start() {
 	f.monitor = f.StartMonitor(slices.Concat(f.flags, f.extra)...)
-	time.Sleep(time.Second) // for its first look at everything
+	time.Sleep(time.Second) // for its first check of everything
 }
 
 // repairs holds the times of a series of kills.
@@ -97,7 +97,7 @@ func (f *fleet) killOne(w workload, r *repairs) {
 	time.Sleep(10 * time.Millisecond)
 	killed := time.Now()
 	must(f.t, daemon.Kill())
-	readAgain, err := w.container.AwaitRead("/data/file", node.Patience)
+	readAgain, err := w.container.AwaitRead("/data/file", node.WaitLimit)
 	must(f.t, err)
 	_, noticed := node.AwaitAt[event.VolumeUnhealthy](f.monitor, w.volume.Match)
 	_, verified := node.AwaitAt[event.VolumeRecovered](f.monitor, w.volume.Match)

@@ -2,7 +2,7 @@ package main
 
 import "time"
 
-// pollInterval is the baseline: how often the quickest of the polling healers looks.
+// pollInterval is the baseline: how often the quickest of the polling repair tools checks.
 const pollInterval = 5 * time.Second
 
 var pollOnly = []string{"--poll-only", "--poll-interval=" + pollInterval.String()}

@@ -33,7 +33,7 @@ func row(name, format string, args ...any) {
 	fmt.Printf("  %-44s %s\n", name, fmt.Sprintf(format, args...))
 }
 
-func verdict(met bool) string {
+func metOrMissed(met bool) string {
 	if met {
 		return "met"
 	}
@@ -45,7 +45,7 @@ func compare(name string, ours samples, floorName string, floor samples, most fl
 	ratio := ours.median().Seconds() / floor.median().Seconds()
 	row(name, "%v", ours)
 	row("  floor: "+floorName, "%v", floor)
-	row("  ratio", "%.2fx, target <= %gx: %s", ratio, most, verdict(ratio <= most))
+	row("  ratio", "%.2fx, target <= %gx: %s", ratio, most, metOrMissed(ratio <= most))
 }
 
 // cost is what a monitor uses, with its children.

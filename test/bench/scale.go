@@ -41,7 +41,7 @@ func measureRepair(t node.T, s size) {
 	polled := f.killUnderPolling()
 	sooner := polled.noticed.median().Seconds() / ours.noticed.median().Seconds()
 	row("  with --poll-only at 5 s", "%v", polled.noticed)
-	row("  ratio", "%.0fx sooner, target >= 500x: %s", sooner, verdict(sooner >= 500))
+	row("  ratio", "%.0fx sooner, target >= 500x: %s", sooner, metOrMissed(sooner >= 500))
 	row("--poll-only: the container reads again", "%v", polled.readAgain)
 }
 
@@ -55,9 +55,9 @@ func measureIdle(t node.T, s size) {
 	polling.Stop()
 	used := costOf(f.monitor)
 	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
-	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, verdict(idle <= 0.5))
+	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, metOrMissed(idle <= 0.5))
 	row("  with --poll-only at 5 s", "%.2f%% of a core", baseline)
-	row("memory, with the probe process", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, verdict(used.rss <= 64))
+	row("memory, with the probe process", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, metOrMissed(used.rss <= 64))
 }
 
 func measureDriverRestart(t node.T) {
@@ -135,7 +135,7 @@ func measureChurn(t node.T) {
 				must(t, unix.Unmount(spot, 0))
 			}
 		})
-		row("  load", "%.2f%% of a core, target <= 5%%: %s", share, verdict(share <= 5))
+		row("  load", "%.2f%% of a core, target <= 5%%: %s", share, metOrMissed(share <= 5))
 	}
 	row("20 changes a second, in a table of", "%d", len(f.Mounts()))
 	churn()

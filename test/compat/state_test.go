@@ -56,7 +56,7 @@ func TestRepairThatTheReleaseBeganIsFinished(t *testing.T) {
 					assert.NoError(t, err)
 					assert.Equal(t, want, got)
 				}
-			}, node.Patience, 10*time.Millisecond)
+			}, node.WaitLimit, 10*time.Millisecond)
 			node.Await[event.VolumeRecovered](m)
 			assert.Equal(t, host, w.Mounts().Shape())
 			assert.Equal(t, inside, w.container.Mounts().Shape())

@@ -75,5 +75,5 @@ func (w *workload) killDaemon() { w.volume.KillDaemon() }
 // killAndRemount leaves only the binds to repair: the driver stacks a new mount on the dead one.
 func (w *workload) killAndRemount() {
 	w.volume.KillDaemon()
-	w.volume.Mend()
+	w.volume.StackFresh()
 }

@@ -16,7 +16,7 @@ func pivot(root string) error {
 	}
 	err := unix.PivotRoot(".", ".")
 	if errors.Is(err, unix.EINVAL) {
-		return cover(root)
+		return moveOverRoot(root)
 	}
 	if err != nil {
 		return err
@@ -27,8 +27,8 @@ func pivot(root string) error {
 	return unix.Chdir("/")
 }
 
-// cover stands in for pivot_root, which cannot move an initramfs.
-func cover(root string) error {
+// moveOverRoot stands in for pivot_root, which cannot move an initramfs.
+func moveOverRoot(root string) error {
 	old, err := mountinfo.GetMounts(func(m *mountinfo.Info) (skip, stop bool) {
 		return m.Mountpoint == "/" || strings.HasPrefix(m.Mountpoint+"/", root+"/"), false
 	})

@@ -1,5 +1,5 @@
 // Command demo breaks a provider's socket and a mounted volume under the real
-// binary, and shows each being mended. It runs in namespaces of its own.
+// binary, and shows each being repaired. It runs in namespaces of its own.
 package main
 
 import (

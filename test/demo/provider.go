@@ -25,7 +25,7 @@ func (s *stage) moveProvider() {
 	s.must(err)
 	defer func() { _ = conn.Close() }()
 	answerer := func() string {
-		ctx, cancel := context.WithTimeout(context.Background(), node.Patience)
+		ctx, cancel := context.WithTimeout(context.Background(), node.WaitLimit)
 		defer cancel()
 		reply, err := v1alpha1.NewCSIDriverProviderClient(conn).Version(ctx, &v1alpha1.VersionRequest{})
 		s.must(err)

@@ -31,7 +31,7 @@ func (s *stage) killDaemon(d *node.Driver) {
 	s.say(0, "the daemon, process %d, gets SIGKILL", daemon.PID)
 	killed := time.Now()
 	s.must(daemon.Kill())
-	readAgain, err := c.AwaitRead("/data/file", node.Patience)
+	readAgain, err := c.AwaitRead("/data/file", node.WaitLimit)
 	s.must(err)
 	unhealthy, noticed := node.AwaitAt[event.VolumeUnhealthy](s.monitor)
 	s.say(noticed.Sub(killed), "log: VolumeUnhealthy reason=%s", unhealthy.Reason)

@@ -22,8 +22,10 @@ func (c Control) Clear() error { return control.Send(c.socket, "Clear", none{}) 
 // Release lets the calls that are held go on. Faults stay in force.
 func (c Control) Release() error { return control.Send(c.socket, "Release", none{}) }
 
-// Mend stacks a fresh mount on each of a volume's mounts, as drivers that heal themselves do.
-func (c Control) Mend(volumeID string) error { return control.Send(c.socket, "Mend", volumeID) }
+// StackFresh stacks a fresh mount on each of a volume's mounts, as drivers that repair their own mounts do.
+func (c Control) StackFresh(volumeID string) error {
+	return control.Send(c.socket, "StackFresh", volumeID)
+}
 
 // Backend is the faults that each new FUSE daemon of a volume starts with.
 type Backend struct {
@@ -88,7 +90,9 @@ func (s *controlServer) Release(none, *none) error {
 	return nil
 }
 
-func (s *controlServer) Mend(volumeID string, _ *none) error { return s.node.mend(volumeID) }
+func (s *controlServer) StackFresh(volumeID string, _ *none) error {
+	return s.node.stackFresh(volumeID)
+}
 
 func (s *controlServer) SetBackend(backend Backend, _ *none) error {
 	s.node.daemons.setBackend(backend.VolumeID, backend.Faults)

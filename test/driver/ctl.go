@@ -18,7 +18,7 @@ const ctlUsage = `usage: testbed ctl -dir DIR VERB
   calls [METHOD]       print the log, as []driver.Call
   registrations        print driver.Registrations
   backing VOLUME       make a volume's backing directory and print its path
-  mend VOLUME          stack fresh mounts on a volume's mounts
+  stack VOLUME         stack fresh mounts on a volume's mounts
   daemons VOLUME       print a volume's daemons, as []filesystem.Daemon
   kill VOLUME          kill them
   fuse VOLUME FAULTS   set their filesystem.Faults, such as '{"Hang":true}' or '{}'
@@ -49,8 +49,8 @@ func Ctl(c Config, args []string, out io.Writer) error {
 		return show(ctl.Registrations())
 	case is("backing", 1):
 		return show(c.Backing(args[1]), os.MkdirAll(c.Backing(args[1]), 0o777))
-	case is("mend", 1):
-		return ctl.Mend(args[1])
+	case is("stack", 1):
+		return ctl.StackFresh(args[1])
 	case is("daemons", 1):
 		return show(ctl.Daemons(args[1]))
 	case is("kill", 1):

@@ -104,7 +104,7 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	}
 	defer unlock()
 
-	remembered, err := s.recall(p)
+	remembered, err := s.remembers(p)
 	if err != nil {
 		return err
 	}
@@ -122,8 +122,8 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	return nil
 }
 
-// recall reports whether the driver has mounted p before, and refuses a single writer's second target.
-func (s *nodeServer) recall(p placement) (bool, error) {
+// remembers reports whether the driver has mounted p before, and refuses a single writer's second target.
+func (s *nodeServer) remembers(p placement) (bool, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if p.alone {

@@ -74,14 +74,14 @@ func (b *bed) pause() (resume func()) {
 	return func() { require.NoError(b.t, b.Command("resume").Run()) }
 }
 
-// awaitContainers waits until the monitor has a checkpoint of the containers of n volumes.
-func (b *bed) awaitContainers(n int) {
+// awaitCheckpoint waits until the monitor has stored a container's mount at or below /data.
+func (b *bed) awaitCheckpoint() {
 	b.t.Helper()
 	node.Eventually(b.t, "a checkpoint of the containers", func() bool {
-		return n <= len(slices.DeleteFunc(b.stateFiles("containers"), func(file string) bool {
+		return slices.ContainsFunc(b.stateFiles("containers"), func(file string) bool {
 			text, _ := os.ReadFile(file)
-			return !strings.Contains(string(text), `"path":"/data`)
-		}))
+			return strings.Contains(string(text), `"path":"/data`)
+		})
 	})
 }
 

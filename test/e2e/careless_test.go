@@ -29,7 +29,7 @@ func (b *bed) nodeCalls() []driver.Method {
 	return methods(b.driver.Calls(driver.Stage, driver.Publish, driver.Unpublish, driver.Unstage))
 }
 
-func TestOKFromMemoryGoesTheLongWayAndWipesNothing(t *testing.T) {
+func TestOKFromMemoryGetsTheFullCycleAndWipesNothing(t *testing.T) {
 	const stage, publish, unpublish, unstage = driver.Stage, driver.Publish, driver.Unpublish, driver.Unstage
 	for mode, want := range map[driver.Mode][]driver.Method{
 		driver.Staging: {stage, unpublish, unpublish, unstage, stage, publish, publish},
@@ -74,7 +74,7 @@ func TestInlineVolumeIsNeverUnpublished(t *testing.T) {
 	assert.Empty(t, b.driver.Calls(driver.Unpublish))
 }
 
-func TestFilesInABareDirectoryForbidUnpublish(t *testing.T) {
+func TestFilesInAnUnmountedMountPointForbidUnpublish(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	v, pod, _ := b.app()
 	b.driver.Inject(driver.Fault{Kind: driver.FromMemory}, driver.Fault{Kind: driver.Wipe},
@@ -90,7 +90,7 @@ func TestFilesInABareDirectoryForbidUnpublish(t *testing.T) {
 	assert.FileExists(t, pod.Target(v)+"/stray")
 }
 
-func TestCallThatMayStillLandForbidsUnpublish(t *testing.T) {
+func TestUncertainMountForbidsUnpublish(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--call-timeout=2s")
 	v, _, _ := b.app()
 	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage, Code: codes.DeadlineExceeded, Times: 1},
@@ -113,11 +113,11 @@ func TestRepairsNeverStack(t *testing.T) {
 	}
 }
 
-func TestFailedRepairLeavesNoBareDirectory(t *testing.T) {
+func TestFailedRepairLeavesNoMountPointUnmounted(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	v, pod, c := b.app()
 	before := b.Mounts().Shape()
-	// Refused credentials, so that no second attempt bares the path while the test looks.
+	// Refused credentials, so that no second attempt unmounts the path while the test looks.
 	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Publish, Code: codes.Unauthenticated}, driver.Fault{Kind: driver.RemoveTarget})
 	v.KillDaemon()
 	node.Await[event.RemountFailed](b.monitor)
@@ -200,7 +200,7 @@ func TestMountThatLandsAfterItsPodIsGoneIsRemoved(t *testing.T) {
 	node.Eventually(t, "the late mount is gone", func() bool { return len(b.Mounts()) == 0 })
 }
 
-func TestDriverRestartMendsAllItsVolumes(t *testing.T) {
+func TestDriverRestartRepairsAllItsVolumes(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	var containers []*node.Container
 	for range 6 {
@@ -219,11 +219,11 @@ func TestDriverRestartMendsAllItsVolumes(t *testing.T) {
 	assert.Equal(t, before, b.Mounts().Shape())
 }
 
-// The long way for two pods makes seven calls.
-const longWayCalls = 7
+// The full unpublish cycle for two pods makes seven calls.
+const fullCycleCalls = 7
 
 func TestDriverMayFailAtEachCall(t *testing.T) {
-	for call := range longWayCalls {
+	for call := range fullCycleCalls {
 		t.Run(strconv.Itoa(call), func(t *testing.T) {
 			b := newBed(t, driver.Config{})
 			v, _, c := b.app()
@@ -287,7 +287,7 @@ func TestKubeletsPublishWaitsForARepair(t *testing.T) {
 	v, _, _ := b.app()
 	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Stage, Times: 1})
 	v.KillDaemon()
-	b.driver.AwaitHeld() // the staging path is bare now
+	b.driver.AwaitHeld() // the staging path is unmounted now
 
 	newcomer, published := b.NewPod(), make(chan error, 1)
 	go func() { published <- newcomer.TryPublish(v, node.Claim{}) }()
@@ -298,7 +298,7 @@ func TestKubeletsPublishWaitsForARepair(t *testing.T) {
 	assert.FileExists(t, newcomer.Target(v)+"/file")
 }
 
-func TestTargetPublishedFromABareStagingPathIsMended(t *testing.T) {
+func TestTargetPublishedFromAnUnmountedStagingPathIsRepaired(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v, pod, c := b.app()
 	b.awaitKnown(v, pod)
@@ -315,7 +315,7 @@ func TestTargetPublishedFromABareStagingPathIsMended(t *testing.T) {
 	reads(t, c, "/data/file", "root")
 }
 
-func TestNothingIsMountedWhereAnUnpublishMayStillLand(t *testing.T) {
+func TestNothingIsMountedAfterAnUncertainUnpublish(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct}, "--call-timeout=2s")
 	v, _, c := b.app()
 	b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Publish, Times: 1}, driver.Fault{Kind: driver.Wipe},
@@ -327,7 +327,7 @@ func TestNothingIsMountedWhereAnUnpublishMayStillLand(t *testing.T) {
 	reads(t, c, "/data/dir/file", "sub")
 }
 
-func TestLongWayNeverCutsOffAMountThatIsInUse(t *testing.T) {
+func TestFullCycleNeverCutsOffAMountThatIsInUse(t *testing.T) {
 	// Each breaks the staging path, and returns the pod that depends on it.
 	for name, spoil := range map[string]func(*bed, *node.Volume, *node.Pod) *node.Pod{
 		"that works": func(b *bed, v *node.Volume, pod *node.Pod) *node.Pod {
@@ -355,14 +355,14 @@ func TestLongWayNeverCutsOffAMountThatIsInUse(t *testing.T) {
 }
 
 // With no event and no tick, only the repair's own reading of the table can find the newcomer.
-func TestLongWayNeverCutsOffAMountThatIsNew(t *testing.T) {
-	t.Run("known", func(t *testing.T) { longWayMeetsNewcomer(t, func(string) error { return nil }) })
+func TestFullCycleNeverCutsOffAMountThatIsNew(t *testing.T) {
+	t.Run("known", func(t *testing.T) { fullCycleMeetsNewcomer(t, func(string) error { return nil }) })
 	t.Run("with its data cut short", func(t *testing.T) {
-		longWayMeetsNewcomer(t, func(dir string) error { return os.Truncate(dir+"/vol_data.json", 1) })
+		fullCycleMeetsNewcomer(t, func(dir string) error { return os.Truncate(dir+"/vol_data.json", 1) })
 	})
 }
 
-func longWayMeetsNewcomer(t *testing.T, spoil func(dir string) error) {
+func fullCycleMeetsNewcomer(t *testing.T, spoil func(dir string) error) {
 	b := newBed(t, driver.Config{})
 	v, pod, _ := b.app()
 	b.monitor.Stop()

@@ -120,7 +120,7 @@ func TestChaos(t *testing.T) {
 		now := c.footprint()
 		assert.LessOrEqual(t, now.descriptors, idle.descriptors)
 		assert.LessOrEqual(t, now.goroutines, idle.goroutines)
-	}, node.Patience, 20*time.Millisecond)
+	}, node.WaitLimit, 20*time.Millisecond)
 
 	acknowledged := 0
 	for file, progress := range c.written {
@@ -154,7 +154,7 @@ func (c *chaos) publish(v *node.Volume, pod *node.Pod) *node.Pod {
 // run starts the application of a pod that has been published.
 func (c *chaos) run(v *node.Volume, pod *node.Pod) *tenant {
 	each := &tenant{volume: v, pod: pod, file: fmt.Sprint("log-", c.random.Uint64()), holds: c.random.IntN(3) == 0}
-	// The testbed's kubelet would make a missing subPath, also in a bare directory.
+	// The testbed's kubelet would make a missing subPath, also in an unmounted mount point.
 	node.Eventually(c.t, "the volume works", func() bool { _, err := os.ReadFile(each.pod.Target(v) + "/dir/file"); return err == nil })
 	c.retry("start", func() (err error) {
 		each.container, err = each.pod.TryStart(node.ContainerSpec{Mounts: []node.Mount{
@@ -185,7 +185,7 @@ func (c *chaos) dismiss(each *tenant) {
 }
 
 func (c *chaos) retry(what string, do func() error) {
-	require.EventuallyWithT(c.t, func(t *assert.CollectT) { assert.NoError(t, do()) }, node.Patience, 5*time.Millisecond, what)
+	require.EventuallyWithT(c.t, func(t *assert.CollectT) { assert.NoError(t, do()) }, node.WaitLimit, 5*time.Millisecond, what)
 }
 
 // settle waits until every container reads and writes by path, and until all that the monitor says is true.

@@ -63,7 +63,7 @@ func TestContainerGetsExactlyWhatItHad(t *testing.T) {
 	}
 }
 
-func TestOldKernelMendsTheHostAndAsksForARestart(t *testing.T) {
+func TestOldKernelRepairsTheHostAndAsksForARestart(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v, pod, c := b.app()
 	b.monitor.Stop()
@@ -177,7 +177,7 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	outer, inner := b.volume(), b.volume()
 	for _, name := range []string{"cache/x", "host/x", "inner/x"} {
-		outer.Seed(name, "covered")
+		outer.Seed(name, "hidden")
 	}
 	pod := b.NewPod(outer, inner)
 	cache, host := pod.EmptyDir(), b.HostPath()
@@ -191,7 +191,7 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 		node.Mount{HostPath: host, Path: "/data/host", Options: container.Options{ReadOnly: true}},
 		node.Mount{Volume: inner, Path: "/data/inner", SubPath: "dir"})
 	before := c.Mounts().Shape()
-	b.awaitNotes()
+	b.awaitNestedMounts()
 	check := func() {
 		for path, want := range map[string]string{"file": "root", "cache/x": "cache", "cache/deep/x": "host", "host/x": "host", "inner/file": "sub"} {
 			eventuallyReads(t, c, "/data/"+path, want)
@@ -199,7 +199,7 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 		awaitShape(t, before, c.Mounts)
 	}
 
-	// With the monitor away, so that only its stored notes know what was there.
+	// With the monitor away, so that only its checkpoint knows what was there.
 	b.monitor.Kill()
 	outer.KillDaemon()
 	node.Eventually(t, "a lookup drops the nested mount", func() bool {
@@ -217,23 +217,23 @@ func TestNestedMountsAreRebuiltAfterTheKernelDropsThem(t *testing.T) {
 	assert.Empty(t, node.All[event.PodRestartNeeded](b.monitor))
 }
 
-func TestContainerThatIsSeenHalfMadeIsNotedAgain(t *testing.T) {
+func TestContainerThatIsSeenHalfMadeIsCheckpointedAgain(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v := b.volume()
 	pod := b.NewPod(v)
 	c := pod.StartSpec(node.ContainerSpec{Mounts: []node.Mount{{Volume: v, Path: "/data"}}, Hold: container.BeforePivot})
-	noted := func(text string) func() bool {
+	stored := func(text string) func() bool {
 		return func() bool {
 			return slices.ContainsFunc(b.stateFiles("containers"), func(file string) bool {
-				notes, _ := os.ReadFile(file)
-				return strings.Contains(string(notes), text)
+				checkpoint, _ := os.ReadFile(file)
+				return strings.Contains(string(checkpoint), text)
 			})
 		}
 	}
-	node.Eventually(t, "it is noted", noted(`/data"`))
+	node.Eventually(t, "its checkpoint", stored(`/data"`))
 	c.Resume()
 	b.NewPod(b.volume()) // any mount has new processes looked at
-	node.Eventually(t, "it is noted as it ended up", noted(`"path":"/data"`))
+	node.Eventually(t, "a checkpoint of it as it ended up", stored(`"path":"/data"`))
 }
 
 func TestNestedMountWithoutAMountPointIsRefused(t *testing.T) {
@@ -241,7 +241,7 @@ func TestNestedMountWithoutAMountPointIsRefused(t *testing.T) {
 	v := b.volume()
 	pod := b.NewPod(v)
 	pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{HostPath: pod.EmptyDir(), Path: "/data/dir"})
-	b.awaitNotes()
+	b.awaitNestedMounts()
 	require.NoError(t, os.RemoveAll(v.Backing+"/dir"))
 	v.KillDaemon()
 	assert.Equal(t, event.NestedMountLost, node.Await[event.PodRestartNeeded](b.monitor).Cause)
@@ -302,15 +302,15 @@ func TestContainersStartAndExitDuringARepair(t *testing.T) {
 
 	leaving.Kill()
 	early.Resume()
-	bare := pod.Start(node.Mount{Volume: v, Path: "/data"}) // binds the node's directory
-	require.NoError(t, bare.Write("/data/stray", "kept"))
+	onDisk := pod.Start(node.Mount{Volume: v, Path: "/data"}) // binds the node's directory
+	require.NoError(t, onDisk.Write("/data/stray", "kept"))
 	b.driver.Release()
 	left := node.Await[event.FilesLeftBehind](b.monitor)
 	assert.Equal(t, pod.Target(v), left.Path)
 	assert.Equal(t, 1, left.Files)
 	assert.Equal(t, 3, node.Await[event.VolumeRecovered](b.monitor).Containers)
 	reads(t, early, "/data/file", "root")
-	reads(t, bare, "/data/file", "root")
+	reads(t, onDisk, "/data/file", "root")
 
 	slow.Resume()
 	eventuallyReads(t, slow, "/data/file", "root")
@@ -320,14 +320,14 @@ func TestContainersStartAndExitDuringARepair(t *testing.T) {
 	assert.FileExists(t, pod.Target(v)+"/stray")
 }
 
-func TestContainerLeftBehindByAnotherRepairIsMended(t *testing.T) {
+func TestContainerLeftBehindByAnotherRepairIsRepaired(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v := b.volume()
 	pod := b.NewPod(v)
 	c := pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{Volume: v, Path: "/sub", SubPath: "dir"})
 	b.monitor.Stop()
 	v.KillDaemon()
-	v.Mend()
+	v.StackFresh()
 	require.NoError(t, os.RemoveAll(b.StateDir+"/containers")) // as at a monitor's first start
 	calls := b.mountCalls()
 
@@ -353,7 +353,7 @@ func TestSwapLeavesNoGap(t *testing.T) {
 				return
 			default:
 			}
-			// The bare mount point would answer ENOENT; the dead mount answers otherwise.
+			// The unmounted mount point would answer ENOENT; the dead mount answers otherwise.
 			if _, err := os.Stat(fmt.Sprintf("/proc/%d/root/data/file", c.PID())); os.IsNotExist(err) {
 				count++
 			}

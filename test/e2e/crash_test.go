@@ -10,7 +10,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/node"
 	"github.com/csi-medic/csi-medic/test/sandbox"
@@ -19,7 +19,7 @@ import (
 
 func TestNextStartFinishesARepairKilledAtAnyCall(t *testing.T) {
 	for _, hold := range []driver.Kind{driver.HoldBefore, driver.HoldAfter} {
-		for call := range longWayCalls {
+		for call := range fullCycleCalls {
 			t.Run(fmt.Sprint(hold, "/", call), func(t *testing.T) {
 				b := newBed(t, driver.Config{})
 				v := b.volume()
@@ -43,7 +43,7 @@ func TestNextStartFinishesARepairKilledAtAnyCall(t *testing.T) {
 	}
 }
 
-func TestNextStartCoversWhatACrashLeftBare(t *testing.T) {
+func TestNextStartPutsAPlaceholderWhereACrashLeftNoMount(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	v, pod, c := b.app()
 	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Times: 1})
@@ -53,7 +53,7 @@ func TestNextStartCoversWhatACrashLeftBare(t *testing.T) {
 	require.Empty(t, b.Mounts())
 
 	b.start(b.configure("paused: true"))
-	node.Eventually(t, "the path is covered", func() bool { return len(b.Mounts()) == 1 })
+	node.Eventually(t, "a placeholder at the path", func() bool { return len(b.Mounts()) == 1 })
 	require.ErrorIs(t, os.WriteFile(pod.Target(v)+"/x", nil, 0o644), unix.ENOTCONN)
 	b.configure("")
 	node.Await[event.VolumeRecovered](b.monitor)
@@ -81,10 +81,10 @@ func TestNextStartFinishesASwapKilledHalfway(t *testing.T) {
 			require.NoError(t, os.WriteFile(cache+"/file", []byte("cache"), 0o644))
 			c := pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{HostPath: cache, Path: "/data/dir"})
 			before := c.Mounts().Shape()
-			b.awaitNotes()
+			b.awaitNestedMounts()
 			b.monitor.Stop()
 			v.KillDaemon()
-			v.Mend()
+			v.StackFresh()
 
 			b.launchFiltered(kill)
 			require.Equal(t, -1, b.monitor.Wait())
@@ -129,7 +129,7 @@ func TestDamagedStateFileCostsOneVolumeItsRepairAndIsKept(t *testing.T) {
 			unlucky, _, c := b.app()
 			other, _, _ := b.app()
 			b.monitor.Stop()
-			path := registry.VolumeID{Driver: driver.DefaultName, Handle: unlucky.Handle}.StatePath(b.StateDir, kind)
+			path := volume.ID{Driver: driver.DefaultName, Handle: unlucky.Handle}.StatePath(b.StateDir, kind)
 			good, missing := os.ReadFile(path)
 			const damaged = `{"version":1,"data":{"vol`
 			require.NoError(t, os.MkdirAll(filepath.Dir(path), 0o700))
@@ -162,7 +162,7 @@ func TestSecondMonitorLeavesTheDriverToTheFirst(t *testing.T) {
 	second := b.StartMonitor("--heal=*")
 	before := c.Mounts()
 	v.KillDaemon()
-	v.Mend()
+	v.StackFresh()
 	node.Await[event.RepairSkipped](second, node.Where(func(e event.RepairSkipped) bool { return e.Cause == event.OtherHealer }))
 	assert.Equal(t, before, c.Mounts())
 

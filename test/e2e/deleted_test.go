@@ -40,7 +40,7 @@ func TestBindOfADeletedDirectoryIsReplacedOnceItIsThereAgain(t *testing.T) {
 			pod := b.NewPod(v)
 			c := pod.Start(node.Mount{Volume: v, Path: "/data", SubPath: "cache"})
 			host, inside, calls := b.Mounts().Shape(), c.Mounts().Shape(), b.mountCallsFor(v)
-			b.awaitContainers(1)
+			b.awaitCheckpoint()
 			dir := pod.Target(v) + "/cache"
 
 			require.NoError(t, os.Remove(dir))
@@ -59,7 +59,6 @@ func TestBindOfADeletedDirectoryIsReplacedOnceItIsThereAgain(t *testing.T) {
 	}
 }
 
-// Kubernetes documents that a file given as a subPath gets no updates.
 // renameOverFileSubPath returns a container whose file subPath, which held "old", has had "new" renamed over it.
 func (b *bed) renameOverFileSubPath() *node.Container {
 	v := b.volume()
@@ -67,13 +66,14 @@ func (b *bed) renameOverFileSubPath() *node.Container {
 	file := pod.Target(v) + "/settings"
 	require.NoError(b.t, os.WriteFile(file, []byte("old"), 0o644))
 	c := pod.Start(node.Mount{Volume: v, Path: "/data/settings", SubPath: "settings"})
-	b.awaitContainers(1)
+	b.awaitCheckpoint()
 	require.NoError(b.t, os.WriteFile(file+".new", []byte("new"), 0o644))
 	require.NoError(b.t, os.Rename(file+".new", file))
 	require.Contains(b.t, c.Mounts().At("/data/settings")[0].Root, "//deleted")
 	return c
 }
 
+// Kubernetes documents that a file given as a subPath gets no updates.
 func TestFileSubPathThatWasReplacedAndStillReadsRaisesNoAlarm(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Tmpfs}, "--poll-interval=20ms")
 	c := b.renameOverFileSubPath()

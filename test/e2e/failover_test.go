@@ -44,7 +44,7 @@ func TestOuterVolumeIsRepairedWithANestedOneThatHasFailedOver(t *testing.T) {
 		inner.Seed("file", "inner")
 		c := b.NewPod(outer, inner).Start(node.Mount{Volume: outer, Path: "/data"}, node.Mount{Volume: inner, Path: "/data/dir"})
 		before := c.Mounts().Shape()
-		b.awaitNotes()
+		b.awaitNestedMounts()
 		b.configure("")
 		node.Await[event.ConfigReloaded](b.monitor)
 

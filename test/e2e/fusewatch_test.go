@@ -55,7 +55,7 @@ func TestCloseByADaemonThatLivesOnIsNoticed(t *testing.T) {
 			require.NoError(t, err)
 
 			require.NoError(t, device.Close())
-			node.Eventually(t, "the filesystem is doubted", hinted(func(h watcher.Hint) bool {
+			node.Eventually(t, "a hint about the filesystem", hinted(func(h watcher.Hint) bool {
 				return h.Kind == watcher.FUSEClosed && h.Concerns(table.Pile(dir)[0].Device)
 			}))
 		})

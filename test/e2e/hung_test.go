@@ -192,7 +192,7 @@ func TestHungNestedVolumeDoesNotBlockTheMonitor(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-interval=20ms", "--probe-timeout=1s")
 	outer, inner := b.volume(), b.volume()
 	b.NewPod(outer, inner).Start(node.Mount{Volume: outer, Path: "/data"}, node.Mount{Volume: inner, Path: "/data/dir", SubPath: "dir"})
-	b.awaitNotes()
+	b.awaitNestedMounts()
 	hangAll(t, inner)
 	node.Await[event.VolumeUnhealthy](b.monitor, inner.Match)
 	outer.KillDaemon()

@@ -23,22 +23,22 @@ func named(d *node.Driver, name string) *node.Volume {
 }
 
 func TestCrashDoesNotHandAPathToThePodsOtherVolume(t *testing.T) {
-	for name, notesKept := range map[string]bool{"with notes": true, "without": false} {
+	for name, checkpointKept := range map[string]bool{"with a checkpoint": true, "without": false} {
 		t.Run(name, func(t *testing.T) {
 			b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=20ms")
 			first, second := named(b.driver, "a"), named(b.driver, "b")
 			c := b.NewPod(first, second).Start(node.Mount{Volume: first, Path: "/a"}, node.Mount{Volume: second, Path: "/b"})
-			node.Eventually(t, "both are noted", func() bool { return len(b.stateFiles("containers")) == 2 })
+			node.Eventually(t, "a checkpoint of both volumes", func() bool { return len(b.stateFiles("containers")) == 2 })
 			b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Publish, Times: 1})
 			second.KillDaemon()
 			b.driver.AwaitHeld()
 			b.monitor.Kill()
-			if !notesKept {
+			if !checkpointKept {
 				require.NoError(t, os.RemoveAll(b.StateDir+"/containers"))
 			}
 
 			b.start()
-			if notesKept {
+			if checkpointKept {
 				eventuallyReads(t, c, "/b/name", "b")
 			} else {
 				node.Await[event.PodRestartNeeded](b.monitor, node.Where(func(e event.PodRestartNeeded) bool { return e.Cause == event.AmbiguousMount }))
@@ -71,7 +71,7 @@ func TestDeadLookAlikeIsNotTakenForTheVolume(t *testing.T) {
 			c := pod.Start(node.Mount{Volume: ours, Path: "/ours"}, source)
 			before := c.Mounts()
 
-			// Someone mends it on the host, or for now only detaches it.
+			// Someone repairs it on the host, or for now only detaches it.
 			theirs.KillDaemon()
 			require.NoError(t, unix.Unmount(owner.Target(theirs), unix.MNT_DETACH))
 			if kind == "a hostPath" {

@@ -70,7 +70,7 @@ func TestMountThatFollowsItsOKIsWaitedFor(t *testing.T) {
 	b.awaitTicks(5)
 	b.requireNoTeardown(v)
 
-	v.Mend()
+	v.StackFresh()
 	assert.Equal(t, event.ActionRemount, node.Await[event.VolumeRecovered](b.monitor, v.Match).Action)
 	reads(t, c, "/data/dir/file", "sub")
 	assert.Equal(t, host, b.Mounts().Shape())

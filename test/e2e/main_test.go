@@ -21,7 +21,7 @@ import (
 
 func TestMain(m *testing.M) { sandbox.Main(m) }
 
-// bed is a node with a driver behind a monitor that heals it. The poll is too
+// bed is a node with a driver behind a monitor that repairs it. The poll is too
 // slow to help, so only events can drive it, unless a test's flags say otherwise.
 type bed struct {
 	*node.Node
@@ -112,10 +112,10 @@ func (b *bed) restart(flags ...string) {
 	b.start(flags...)
 }
 
-// awaitNotes waits until the monitor has stored a container's nested mounts.
-func (b *bed) awaitNotes() {
+// awaitNestedMounts waits until the monitor has stored a container's nested mounts.
+func (b *bed) awaitNestedMounts() {
 	b.t.Helper()
-	node.Eventually(b.t, "nested mounts are noted", func() bool {
+	node.Eventually(b.t, "a checkpoint of the nested mounts", func() bool {
 		return slices.ContainsFunc(b.stateFiles("containers"), func(file string) bool {
 			text, _ := os.ReadFile(file)
 			return strings.Contains(string(text), `"nested"`)
@@ -136,7 +136,7 @@ func (b *bed) awaitProbes(v *node.Volume, n int) {
 	node.Eventually(b.t, "the volume is probed", func() bool { return v.Stats().Ops[filesystem.Statfs] >= want })
 }
 
-// awaitTicks waits until a monitor with a short poll has looked at everything n more times.
+// awaitTicks waits until a monitor with a short poll has checked everything n more times.
 func (b *bed) awaitTicks(n int) {
 	b.t.Helper()
 	d := b.driver
@@ -168,5 +168,5 @@ func eventuallyReads(t *testing.T, c *node.Container, path, want string) {
 // awaitShape waits for mounts that are on their way to be as they were.
 func awaitShape(t *testing.T, want []string, table func() node.Table) {
 	t.Helper()
-	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.Equal(c, want, table().Shape()) }, node.Patience, 5*time.Millisecond)
+	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.Equal(c, want, table().Shape()) }, node.WaitLimit, 5*time.Millisecond)
 }

@@ -61,18 +61,18 @@ func TestPauseStopsARepairThatIsPlanned(t *testing.T) {
 	assert.Equal(t, 2, b.mountCallsFor(v))
 }
 
-func TestMountThatTheDriverMendsMeanwhileIsKept(t *testing.T) {
+func TestMountThatTheDriverRepairsMeanwhileIsKept(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v, _, c := b.app()
 	b.holdPlannedRepair(v, v.KillDaemon)
-	v.Mend()
+	v.StackFresh()
 	b.driver.Release()
 	assert.Equal(t, event.ActionContainers, node.Await[event.VolumeRecovered](b.monitor).Action)
 	reads(t, c, "/data/file", "root")
 	assert.Equal(t, 2, b.mountCallsFor(v))
 }
 
-func TestBindThatAppearsMeanwhileIsMendedToo(t *testing.T) {
+func TestBindThatAppearsMeanwhileIsRepairedToo(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct}, "--probe-timeout=1s", "--hang-grace=1s")
 	v := b.volume()
 	pod := b.NewPod(v)
@@ -86,7 +86,7 @@ func TestBindThatAppearsMeanwhileIsMendedToo(t *testing.T) {
 	assert.Equal(t, mounts.At(pod.Target(v))[0].Minor, mounts.At(bind)[0].Minor)
 }
 
-func TestBindMadeJustBeforeTheDeathIsMendedToo(t *testing.T) {
+func TestBindMadeJustBeforeTheDeathIsRepairedToo(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-only")
 	v := b.volume()
 	pod := b.NewPod(v)

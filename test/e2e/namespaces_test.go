@@ -41,7 +41,7 @@ func TestContainerWhoseProcessesAreAllChrootedIsRepaired(t *testing.T) {
 			c := pod.Start(node.Mount{Volume: v, Path: "/data"}, node.Mount{Volume: v, Path: "/jail/inside", SubPath: "dir"})
 			before := c.Mounts().Shape()
 			if seenBefore {
-				b.awaitContainers(1)
+				b.awaitCheckpoint()
 			}
 			require.NoError(t, c.Chroot("/jail"))
 			require.NoError(t, c.Chdir("/"))

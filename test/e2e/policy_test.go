@@ -14,7 +14,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func TestSelfMendingDriverKeepsItsMounts(t *testing.T) {
+func TestDriverThatRepairsItselfKeepsItsMounts(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	b.restart(b.configure("drivers: {" + driver.DefaultName + ": {repair: containers}}"))
 	v := b.volume()
@@ -24,7 +24,7 @@ func TestSelfMendingDriverKeepsItsMounts(t *testing.T) {
 	for round := range 2 {
 		v.KillDaemon()
 		node.Await[event.RepairSkipped](b.monitor, node.Where(func(e event.RepairSkipped) bool { return e.Cause == event.LeftToDriver }))
-		v.Mend()
+		v.StackFresh()
 		theirs := b.Mounts().At(pod.Target(v))
 		assert.Equal(t, event.ActionContainers, node.Await[event.VolumeRecovered](b.monitor).Action)
 		reads(t, c, "/data/file", "root")

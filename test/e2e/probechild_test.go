@@ -31,7 +31,7 @@ func TestMonitorItselfSendsNoRequestToAVolume(t *testing.T) {
 			node.Mount{Volume: outer, Path: "/one", SubPath: "dir/file"},
 			node.Mount{HostPath: cache, Path: "/data/deep/er/cache"},
 			node.Mount{Volume: inner, Path: "/data/deep/er/inner", SubPath: "dir"})
-		b.awaitNotes()
+		b.awaitNestedMounts()
 		check := func(when string) {
 			t.Helper()
 			for path, want := range map[string]string{"/one": "sub", "/data/deep/er/cache/x": "cache", "/data/deep/er/inner/file": "sub"} {

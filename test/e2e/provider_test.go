@@ -30,7 +30,7 @@ func TestProviderMovesCostAConnectedClientNoCall(t *testing.T) {
 			defer func() { _ = conn.Close() }()
 			answers := func(options ...grpc.CallOption) {
 				t.Helper()
-				ctx, cancel := context.WithTimeout(t.Context(), node.Patience)
+				ctx, cancel := context.WithTimeout(t.Context(), node.WaitLimit)
 				defer cancel()
 				reply, err := v1alpha1.NewCSIDriverProviderClient(conn).Version(ctx, &v1alpha1.VersionRequest{}, options...)
 				require.NoError(t, err)

@@ -17,7 +17,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func TestKilledDaemonIsMendedForEveryPod(t *testing.T) {
+func TestKilledDaemonIsRepairedForEveryPod(t *testing.T) {
 	for _, mode := range []driver.Mode{driver.Staging, driver.Direct} {
 		t.Run(string(mode), func(t *testing.T) {
 			b := newBed(t, driver.Config{Mode: mode})
@@ -54,7 +54,7 @@ func TestKilledDaemonIsMendedForEveryPod(t *testing.T) {
 	}
 }
 
-func TestPollAloneMendsAKilledDaemon(t *testing.T) {
+func TestPollAloneRepairsAKilledDaemon(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-only", "--poll-interval=50ms")
 	v, _, c := b.app()
 	b.killAndRecover(v)

@@ -15,7 +15,7 @@ import (
 // Secrets Store mounts an empty tmpfs, and fills it when its provider answers. The old one keeps the old secrets.
 func TestContainerGetsANewTmpfsOnlyOnceItIsFilled(t *testing.T) {
 	for name, replace := range map[string]func(*bed, *node.Volume, *node.Pod){
-		"on top of the old one": func(_ *bed, v *node.Volume, _ *node.Pod) { v.Mend() },
+		"on top of the old one": func(_ *bed, v *node.Volume, _ *node.Pod) { v.StackFresh() },
 		"in its place":          func(b *bed, v *node.Volume, pod *node.Pod) { b.republish(v, pod); b.start() },
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -24,7 +24,7 @@ func TestContainerGetsANewTmpfsOnlyOnceItIsFilled(t *testing.T) {
 			v := pod.Inline(b.driver, node.VolumeSpec{})
 			require.NoError(t, os.WriteFile(pod.Target(v)+"/secret", []byte("old"), 0o644))
 			c := pod.Start(node.Mount{Volume: v, Path: "/data"})
-			b.awaitContainers(1)
+			b.awaitCheckpoint()
 
 			replace(b, v, pod)
 			assert.Equal(t, event.StaleBind, b.skipped(v, event.LeftToDriver).Reason)

@@ -51,7 +51,7 @@ func TestFullStateDirectoryStopsRepairsAndNothingElse(t *testing.T) {
 	assert.Contains(t, node.Await[event.StateFailed](b.monitor).Error, "no space left on device")
 	before := b.Mounts()
 
-	// Without a journal a crash could leave a directory bare, so nothing is detached.
+	// Without a journal a crash could leave a mount point unmounted, so nothing is detached.
 	v.KillDaemon()
 	assert.Contains(t, b.skipped(v, event.StateUnusable).Detail, "no space left on device")
 	assert.Equal(t, before, b.Mounts())

@@ -32,7 +32,7 @@ func (b *bed) awaitOneFilesystem(v *node.Volume, containers map[*node.Pod]*node.
 			}
 		}
 		assert.Len(t, v.Daemons(), 1)
-	}, node.Patience, pollEvery)
+	}, node.WaitLimit, pollEvery)
 	for _, c := range containers {
 		reads(b.t, c, "/data/file", "root")
 	}
@@ -74,7 +74,7 @@ func TestNewMountThatHangsIsKeptAcrossARestart(t *testing.T) {
 			b := newBed(t, driver.Config{Mode: mode}, "--poll-interval=20ms", "--probe-timeout=1s")
 			v, _, c := b.app()
 			host := b.Mounts().Shape()
-			b.awaitContainers(1)
+			b.awaitCheckpoint()
 			require.NoError(t, b.driver.Control().SetBackend(driver.Backend{VolumeID: v.Handle, Faults: filesystem.Faults{Hang: true}}))
 			v.KillDaemon()
 			node.Await[event.RemountFailed](b.monitor, v.Match)
@@ -143,7 +143,7 @@ func TestTargetOnAnotherFilesystemThanItsStagingPathIsMoved(t *testing.T) {
 func TestContainerOnAnotherFilesystemThanItsTargetIsMoved(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=20ms")
 	v, pod, c := b.app()
-	b.awaitContainers(1)
+	b.awaitCheckpoint()
 	b.republish(v, pod)
 	b.start()
 	assert.Equal(t, event.StaleBind, node.Await[event.VolumeUnhealthy](b.monitor, v.Match).Reason)
@@ -171,7 +171,7 @@ func TestWriterHoldsOffTheMoveFromAFilesystemThatWorks(t *testing.T) {
 		t.Run(string(mode), func(t *testing.T) {
 			b := newBed(t, driver.Config{Mode: mode}, "--poll-interval=20ms")
 			v, pod, c := b.app()
-			b.awaitContainers(1)
+			b.awaitCheckpoint()
 			require.NoError(t, c.OpenWritable("/data/log"))
 			before := c.Mounts()
 			split(b, v, pod)

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
@@ -174,7 +175,7 @@ func TestMountThatVanishedWhileNoMonitorRanIsReported(t *testing.T) {
 	b.start()
 	v, pod, _ := b.app()
 	_, finished, _ := b.app()
-	node.Eventually(t, "both are noted", func() bool { return len(b.stateFiles("containers")) == 2 })
+	node.Eventually(t, "a checkpoint of both volumes", func() bool { return len(b.stateFiles("containers")) == 2 })
 	b.monitor.Stop()
 	require.NoError(t, unix.Unmount(pod.Target(v), unix.MNT_DETACH))
 	finished.Delete()
@@ -185,12 +186,12 @@ func TestMountThatVanishedWhileNoMonitorRanIsReported(t *testing.T) {
 }
 
 // A proxy that restarts expects its volumes before it has read the table.
-func TestContainerIsNotJudgedAgainstAMountThatHasNotBeenRead(t *testing.T) {
+func TestContainerIsNotComparedWithAMountThatHasNotBeenRead(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	outer, inner := b.volume(), b.volume()
 	pod := b.NewPod(outer, inner)
 	pod.Start(node.Mount{Volume: outer, Path: "/data"}, node.Mount{Volume: inner, Path: "/data/dir"})
-	node.Eventually(t, "both volumes are noted", func() bool { return len(b.stateFiles("containers")) == 2 })
+	node.Eventually(t, "a checkpoint of both volumes", func() bool { return len(b.stateFiles("containers")) == 2 })
 	b.monitor.Stop()
 
 	inner.KillDaemon()
@@ -198,12 +199,12 @@ func TestContainerIsNotJudgedAgainstAMountThatHasNotBeenRead(t *testing.T) {
 		KubeletDir: b.KubeletDir, StateDir: b.StateDir, PollOnly: true, Accept: func(string) bool { return false },
 	})
 	require.NoError(t, err)
-	checked := make(chan registry.Volume, 100)
-	volumes.Subscribe(func(v registry.Volume) { checked <- v })
+	checked := make(chan volume.Volume, 100)
+	volumes.Subscribe(func(v volume.Volume) { checked <- v })
 	var running sync.WaitGroup
 	running.Go(func() { volumes.Run(t.Context()) })
 	t.Cleanup(running.Wait)
 	<-volumes.Started()
-	volumes.Expect(registry.VolumeID{Driver: driver.DefaultName, Handle: inner.Handle}, registry.Target, pod.Target(inner))
+	volumes.Expect(volume.ID{Driver: driver.DefaultName, Handle: inner.Handle}, volume.Target, pod.Target(inner))
 	assert.Equal(t, event.Disconnected, (<-checked).Reason)
 }

@@ -109,7 +109,7 @@ func call[Request, Reply any](d *Driver, method func(csi.NodeClient, context.Con
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(context.Background(), Patience)
+	ctx, cancel := context.WithTimeout(context.Background(), WaitLimit)
 	defer cancel()
 	if _, err := method(csi.NewNodeClient(conn), ctx, req); err != nil {
 		return fmt.Errorf("sending a %T to %s: %w", req, conn.Target(), err)

@@ -111,12 +111,12 @@ func TestHeldCallWhoseCallerLeaves(t *testing.T) {
 	}
 }
 
-func TestDriverMendsItselfByStacking(t *testing.T) {
+func TestDriverRepairsItselfByStacking(t *testing.T) {
 	b := newBed(t, driver.Staging)
 	private := b.start()
 	slave := b.pod.Start(Mount{Volume: b.volume, Path: "/data", Options: container.Options{Propagation: container.HostToContainer}})
 	b.volume.KillDaemon()
-	b.volume.Mend()
+	b.volume.StackFresh()
 
 	assert.Len(t, b.Mounts().At(b.target), 2)
 	assertReads(t, slave, "/data/dir/file")

@@ -66,7 +66,7 @@ func (l *log) wake() {
 
 // until waits for done, which is called with the lock held.
 func (l *log) until(done func() bool) error {
-	timeout := time.After(Patience)
+	timeout := time.After(WaitLimit)
 	for {
 		l.mu.Lock()
 		if l.changed == nil {
@@ -83,7 +83,7 @@ func (l *log) until(done func() bool) error {
 		select {
 		case <-changed:
 		case <-timeout:
-			return fmt.Errorf("gave up after %s", Patience)
+			return fmt.Errorf("gave up after %s", WaitLimit)
 		}
 	}
 }

@@ -50,7 +50,7 @@ func (n *Node) LaunchMonitor(flags ...string) *Monitor {
 	must(n.t, err)
 	must(n.t, cmd.Start())
 	m.Stdin, m.process = stdin, n.adopt(cmd, m.log.end)
-	n.t.Cleanup(func() { m.judge(races) })
+	n.t.Cleanup(func() { m.finish(races) })
 	return m
 }
 
@@ -79,8 +79,8 @@ func (m *Monitor) Stop() {
 // Log returns all that the monitor has written to standard error.
 func (m *Monitor) Log() string { return m.log.String() }
 
-// judge ends the monitor and reports what it did wrong. The node waits for its end.
-func (m *Monitor) judge(races string) {
+// finish ends the monitor and reports what it did wrong. The node waits for its end.
+func (m *Monitor) finish(races string) {
 	malformed := m.log.malformedLines()
 	m.Signal(unix.SIGKILL)
 	reports, _ := filepath.Glob(races + ".*")

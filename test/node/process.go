@@ -102,7 +102,7 @@ func (p *process) wait() error {
 	select {
 	case <-p.ended:
 		return nil
-	case <-time.After(Patience):
+	case <-time.After(WaitLimit):
 		return errors.New("gave up waiting for the end of " + p.cmd.String())
 	}
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/csi-medic/csi-medic/test/sandbox"
 )
 
-// Patience is the longest that anything is waited for.
-const Patience = time.Minute
+// WaitLimit is the longest that anything is waited for.
+const WaitLimit = time.Minute
 
 // T is the part of testing.TB that a node uses.
 type T interface {
@@ -27,7 +27,7 @@ type T interface {
 // Eventually waits until a condition holds, and fails the test if it never does.
 func Eventually(t T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(2 * time.Millisecond) {
+	for deadline := time.Now().Add(WaitLimit); !holds(); time.Sleep(2 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s", what)
 		}

@@ -134,10 +134,10 @@ func (v *Volume) Stats() filesystem.Stats {
 	return sum
 }
 
-// Mend has the driver stack fresh mounts on the volume's own.
-func (v *Volume) Mend() {
+// StackFresh has the driver stack fresh mounts on the volume's own.
+func (v *Volume) StackFresh() {
 	v.t.Helper()
-	must(v.t, v.driver.Control().Mend(v.Handle))
+	must(v.t, v.driver.Control().StackFresh(v.Handle))
 }
 
 func (v *Volume) eachDaemon(do func(filesystem.Daemon) error) {

@@ -62,9 +62,9 @@ type result struct {
 func run(t *testing.T, cmd *exec.Cmd) result {
 	t.Helper()
 	var out, errOut strings.Builder
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &errOut, node.Patience
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &out, &errOut, node.WaitLimit
 	require.NoError(t, cmd.Start())
-	ctx, cancel := context.WithTimeout(t.Context(), 5*node.Patience)
+	ctx, cancel := context.WithTimeout(t.Context(), 5*node.WaitLimit)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = cmd.Process.Kill() })()
 	require.NotErrorIs(t, cmd.Wait(), exec.ErrWaitDelay)

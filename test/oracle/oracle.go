@@ -23,7 +23,7 @@ type Use struct {
 func Await(t node.T, n *node.Node, m *node.Monitor, uses ...Use) {
 	t.Helper()
 	apps := newApplications(uses)
-	for deadline := time.Now().Add(node.Patience); ; time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(node.WaitLimit); ; time.Sleep(50 * time.Millisecond) {
 		err := check(n, m, apps)
 		if err == nil {
 			return

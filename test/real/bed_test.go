@@ -87,7 +87,7 @@ func (b *bed) admit(use oracle.Use) {
 func (b *bed) awaitWorking(uses ...oracle.Use) {
 	b.t.Helper()
 	for _, use := range uses {
-		require.EventuallyWithT(b.t, func(t *assert.CollectT) { assert.NoError(t, use.Try()) }, node.Patience, 100*time.Millisecond)
+		require.EventuallyWithT(b.t, func(t *assert.CollectT) { assert.NoError(t, use.Try()) }, node.WaitLimit, 100*time.Millisecond)
 	}
 }
 
@@ -110,7 +110,7 @@ func (b *bed) awaitReason(v *node.Volume, reasons ...event.Reason) {
 	b.t.Helper()
 	require.EventuallyWithT(b.t, func(t *assert.CollectT) {
 		assert.Contains(t, reasons, b.status(t, v).Reason)
-	}, node.Patience, 250*time.Millisecond)
+	}, node.WaitLimit, 250*time.Millisecond)
 }
 
 type volumeStatus struct {
@@ -162,9 +162,9 @@ func (b *bed) check() (status int, output string) {
 	b.t.Helper()
 	var text strings.Builder
 	cmd := b.Command("check")
-	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &text, &text, node.Patience
+	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &text, &text, node.WaitLimit
 	require.NoError(b.t, cmd.Start())
-	limit := time.AfterFunc(node.Patience, func() { _ = cmd.Process.Kill() })
+	limit := time.AfterFunc(node.WaitLimit, func() { _ = cmd.Process.Kill() })
 	require.NotErrorIs(b.t, cmd.Wait(), exec.ErrWaitDelay)
 	require.True(b.t, limit.Stop(), "check did not end")
 	return cmd.ProcessState.ExitCode(), text.String()

@@ -81,7 +81,7 @@ func (n *nginx) get(request string) error {
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	_ = conn.SetDeadline(time.Now().Add(node.Patience))
+	_ = conn.SetDeadline(time.Now().Add(node.WaitLimit))
 	if _, err := fmt.Fprintf(conn, "%s %s HTTP/1.0\r\n\r\n", http.MethodGet, request); err != nil {
 		return err
 	}

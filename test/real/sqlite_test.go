@@ -108,7 +108,7 @@ func (s *sqlite) send(command string) (output []string, err error) {
 	if _, err := fmt.Fprintf(s.program.Stdin, "%s\n.print %s\n", command, end); err != nil {
 		return nil, err
 	}
-	_ = s.program.Output.SetReadDeadline(time.Now().Add(2 * node.Patience))
+	_ = s.program.Output.SetReadDeadline(time.Now().Add(2 * node.WaitLimit))
 	for s.output.Scan() {
 		if s.output.Text() == end {
 			return output, nil

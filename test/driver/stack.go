@@ -8,8 +8,8 @@ import (
 	"slices"
 )
 
-// mend stacks a fresh mount on each of a volume's mounts, and takes none away.
-func (s *nodeServer) mend(volumeID string) error {
+// stackFresh stacks a fresh mount on each of a volume's mounts, and takes none away.
+func (s *nodeServer) stackFresh(volumeID string) error {
 	unlock, err := s.lock(volumeID)
 	if err != nil {
 		return err
@@ -21,7 +21,7 @@ func (s *nodeServer) mend(volumeID string) error {
 	s.mu.Unlock()
 	placements = slices.DeleteFunc(placements, func(p placement) bool { return p.volumeID != volumeID })
 	if len(placements) == 0 {
-		return fmt.Errorf("mending volume %s: this driver has not mounted it", volumeID)
+		return fmt.Errorf("stacking mounts of volume %s: this driver has not mounted it", volumeID)
 	}
 	slices.SortFunc(placements, func(a, b placement) int { return cmp.Compare(a.bindFrom, b.bindFrom) }) // staging first
 
