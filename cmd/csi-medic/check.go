@@ -4,7 +4,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/csi-medic/csi-medic/internal/cli/survey"
-	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -29,6 +28,5 @@ func checkCommand() *cobra.Command {
 	dirVars(cmd.Flags(), &opts.KubeletDir, &opts.StateDir)
 	cmd.Flags().StringVar(&opts.Config, "config", "", "the monitor's configuration file, for each driver's probeFile")
 	positiveVar(cmd.Flags(), &opts.ProbeTimeout, "probe-timeout", watcher.DefaultProbeTimeout, "a probe unanswered this long makes the volume unhealthy")
-	positiveVar(cmd.Flags(), &opts.ReopenGrace, "reopen-grace", registry.DefaultReopenGrace, "the monitor's, after which a pod with open files is shown to need a restart")
 	return cmd
 }

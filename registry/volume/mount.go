@@ -46,6 +46,8 @@ type Mount struct {
 	Unmounting bool
 	// Empty is true for a tmpfs that holds no file.
 	Empty bool
+	// Unknown is true if the path has not been probed yet, or cannot be.
+	Unknown bool
 
 	Health
 }

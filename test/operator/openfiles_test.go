@@ -60,7 +60,7 @@ func TestOpenFileShowsEverywhereUntilItIsClosed(t *testing.T) {
 
 	m.Stop()
 	before := b.stateFiles()
-	out := b.exits(1, "check", "--reopen-grace=100ms").out
+	out := b.exits(1, "check").out
 	assert.True(t, strings.HasPrefix(out, "IMPAIRED: 1 of 1 CSI volumes fail a pod; OpenFiles: data\n"), out)
 	assert.Regexp(t, `(?m)^`+pod.UID+` +data +OpenFiles +\d+s +needed`, out)
 	assert.Equal(t, before, b.stateFiles())

@@ -25,8 +25,8 @@ const slack = 10 * time.Second
 type Options struct {
 	KubeletDir string
 	// StateDir is read for what the monitors know of pods. Config is their configuration file, if there is one.
-	StateDir, Config          string
-	ProbeTimeout, ReopenGrace time.Duration
+	StateDir, Config string
+	ProbeTimeout     time.Duration
 }
 
 // Probe probes each of the node's volumes once. It returns
@@ -43,7 +43,7 @@ func Probe(ctx context.Context, opts Options) ([]volume.Volume, error) {
 	prober := &probechild.Prober{}
 	probing.Go(func() { prober.Run(ctx) })
 	return once(ctx, registry.VolumeOptions{
-		KubeletDir: opts.KubeletDir, StateDir: opts.StateDir, ReopenGrace: opts.ReopenGrace,
+		KubeletDir: opts.KubeletDir, StateDir: opts.StateDir,
 		Probe: prober.Probe, ProbeTimeout: opts.ProbeTimeout, ProbeFile: settings.ProbeFile,
 	})
 }

@@ -117,7 +117,7 @@ func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 
 func TestOnlyAFaultAtThePodsOwnMountCounts(t *testing.T) {
 	unprobed, tornDown := kubetest.Volume("", "web"), kubetest.Volume("", "web")
-	unprobed.Condition, tornDown.Mounts[0].Reason = volume.Unknown, event.NotMounted
+	unprobed.Mounts[0].Unknown, tornDown.Mounts[0].Reason = true, event.NotMounted
 	for want, v := range map[state]volume.Volume{
 		working: kubetest.FaultyAtStaging("web"), unknown: unprobed, uncertain: tornDown, faulty: kubetest.Volume(event.Slow, "web"),
 	} {

@@ -37,7 +37,7 @@ func findingAt(v volume.Volume, m volume.Mount) finding {
 		return finding{faulty, string(health.Reason), fmt.Sprintf("volume %s is not yet usable by this pod (%s)", m.Name, fault.Cause)}
 	case m.Faulty():
 		return finding{state: uncertain}
-	case v.Condition == volume.Unknown || v.Condition == "":
+	case m.Unknown:
 		return finding{state: unknown}
 	default:
 		return finding{state: working}

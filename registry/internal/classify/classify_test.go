@@ -157,7 +157,7 @@ func TestConditionFollowsFromObservations(t *testing.T) {
 		assert.Equal(t, cmp.Or(tc.condition, volume.Unhealthy), got.Condition, name)
 		assert.Equal(t, tc.reason, got.Health.Reason, name)
 		assert.Equal(t, tc.settling, got.SettlesIn > 0, name)
-		if got.Condition == volume.Unknown && !got.Unused {
+		if got.Condition == volume.Unknown {
 			assert.NotEmpty(t, got.Health.Error, name)
 		}
 	}

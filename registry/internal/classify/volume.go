@@ -71,6 +71,9 @@ func Volume(paths []*observed.Path, before Before) Result {
 		r.Condition, r.Health = volume.Healthy, volume.Health{}
 	default:
 		r.Condition, r.Health = volume.Unknown, volume.Health{Error: r.Unknown}
+		if idle := worst(paths); r.Unused && idle.Faulty() {
+			r.Health.Error = "no pod uses the volume, and its staging path is " + string(idle.Reason)
+		}
 	}
 	return r
 }

@@ -118,7 +118,7 @@ func (p *Path) Mount() volume.Mount {
 	m := volume.Mount{
 		Kind: p.Kind, Path: p.Path, Name: p.Name, Ephemeral: p.Ephemeral, Linked: p.Link.Is, StagedAt: p.StagedAt,
 		Type: last.Type, Device: p.Top.Device, BlockBacked: last.BlockBacked(), Server: last.Server(),
-		Empty: p.EmptyTmpfs(), Unmounting: p.State == Unpublishing,
+		Empty: p.EmptyTmpfs(), Unmounting: p.State == Unpublishing, Unknown: !p.Status.Works() && !p.Status.Faulty(),
 	}
 	if p.Status.Faulty() {
 		m.Health = p.Status.Health

@@ -58,7 +58,7 @@ func (f *Finder) Update(ctx context.Context, p *observed.Path, outage Outage) (r
 	} else {
 		found.Since, found.Outage, found.Reason = time.Now(), outage.ID, outage.Reason
 	}
-	if age := time.Since(found.Since); found.Cause == event.OpenFiles && age < f.Grace {
+	if age := time.Since(found.Since); found.Cause == event.OpenFiles && age < f.Grace && !unchanged(p, event.OpenFiles).RestartNeeded {
 		found.RestartNeeded, recheckIn = false, min(max(age, firstRecheck), f.Grace-age)
 	}
 	found.RestartNeeded = found.RestartNeeded && !p.Leaving()
