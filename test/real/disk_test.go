@@ -85,9 +85,12 @@ func (b *diskBed) makeDisk(t *testing.T, fsType string) string {
 
 // loopDevice returns a device that the kernel frees at its last close.
 func loopDevice(t *testing.T, image string) string {
-	backing, err := unix.Open(image, unix.O_RDWR|unix.O_DIRECT|unix.O_CLOEXEC, 0)
+	backing, err := unix.Open(image, unix.O_RDWR|unix.O_CLOEXEC, 0)
 	require.NoError(t, err)
 	defer func() { _ = unix.Close(backing) }()
+	// So that every read reaches the medium. At open, the flag would go on to a tmpfs, which refuses it before Linux 6.6.
+	_, err = unix.FcntlInt(uintptr(backing), unix.F_SETFL, unix.O_DIRECT)
+	require.NoError(t, err)
 	control, err := os.Open("/dev/loop-control")
 	if err != nil {
 		sandbox.Missing(t, "loop devices")
