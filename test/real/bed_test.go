@@ -58,7 +58,7 @@ func newBed(t *testing.T, mode driver.Mode, config string) *bed {
 
 func (b *bed) startMonitor() {
 	b.monitor = b.StartMonitor(append(b.driver.UseProxy(), "--heal=*", "--config="+b.Dir+"/config.yaml",
-		"--poll-interval=1s", "--probe-timeout=4s", "--hang-grace=5s", "--reopen-grace=1s")...)
+		"--poll-interval=1s", "--probe-timeout=4s", "--hang-grace=5s", "--call-timeout=15s", "--reopen-grace=1s")...)
 }
 
 // volumeOn makes a directory on a server, and a volume of it. The context's share leads up to that directory.

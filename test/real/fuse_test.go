@@ -158,6 +158,7 @@ func TestNewMountThatHangsIsKeptForEveryPod(t *testing.T) {
 	newcomer := b.NewPod(b.volume)
 	b.awaitSkipped(b.volume, event.DaemonHung)
 	b.agree()
+	require.Equal(t, hung, b.volume.Daemons())
 
 	b.server.resume()
 	b.sqliteIn(newcomer, b.volume, reopens)
@@ -222,12 +223,17 @@ func TestDeletedDirectoryIsReportedAndNotMadeAgain(t *testing.T) {
 	forEach(t, everyFUSE, withProbeFile, func(t *testing.T, b *fuseBed) {
 		calls := b.mountCalls()
 		require.NoError(t, os.RemoveAll(b.server.root+"/data"))
-		if b.kind.program == driver.SSHFS {
+		// The root of a bucket that is gone still answers.
+		switch b.kind.program {
+		case driver.SSHFS:
 			b.awaitReason(b.volume, event.Deleted)
-		} else {
-			b.awaitReason(b.volume, event.ProbeFileFailed) // The root of a bucket that is gone still answers.
+			b.awaitSkipped(b.volume, event.NotRepairable)
+		case driver.Rclone: // It still lists the probe file.
+			b.awaitReason(b.volume, event.ProbeFileFailed)
+			b.awaitSkipped(b.volume, event.NotRepairable)
+		case driver.S3FS: // It answers as if someone had removed that file alone.
+			assert.Contains(t, node.Await[event.VolumeUnknown](b.monitor).Error, page)
 		}
-		b.awaitSkipped(b.volume, event.NotRepairable)
 		b.agree()
 		assert.Equal(t, calls, b.mountCalls())
 	})
