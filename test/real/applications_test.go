@@ -4,6 +4,7 @@ package real
 
 import (
 	"sync"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,7 +52,8 @@ func (b *bed) insertSideBySide(rows int) {
 	for _, s := range b.databases {
 		writers.Go(func() {
 			for range rows {
-				assert.NoError(b.t, s.insert())
+				// One may give up waiting for the lock.
+				assert.EventuallyWithT(b.t, func(t *assert.CollectT) { assert.NoError(t, s.insert()) }, node.WaitLimit, 10*time.Millisecond)
 			}
 		})
 	}

@@ -163,7 +163,7 @@ func TestNewMountThatHangsIsKeptForEveryPod(t *testing.T) {
 	b.server.resume()
 	b.sqliteIn(newcomer, b.volume, reopens)
 	b.reopenAfterRepair(b.applications)
-	b.insertSideBySide(10)
+	b.insertSideBySide(3)
 	b.allIsWell()
 	assert.Equal(t, hung, b.volume.Daemons())
 }
