@@ -86,7 +86,7 @@ func mountAt(path string) (device uint64, mounted bool) {
 // UnmountAll takes every mount off a path. It is not lazy, so a busy mount gives EBUSY.
 func UnmountAll(path string) error {
 	for {
-		err := unix.Unmount(path, 0)
+		err := unix.Unmount(path, unix.UMOUNT_NOFOLLOW)
 		if errors.Is(err, unix.EINVAL) || errors.Is(err, unix.ENOENT) {
 			return nil
 		}
