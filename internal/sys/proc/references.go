@@ -76,6 +76,13 @@ func References(pid int, mounts map[int]uint64) (found []Reference) {
 	return found
 }
 
+// Exiting reports whether a process has ended or is about to. The kernel takes its program away
+// before its descriptors, and those before its mount namespace.
+func Exiting(pid int) bool {
+	_, err := os.Readlink(Path(liveThread(pid), "exe"))
+	return os.IsNotExist(err) || errors.Is(err, unix.ESRCH)
+}
+
 // mountOfLink takes a directory that NFS refuses as stale to be on one of the mounts. It is as dead in any case.
 func mountOfLink(link string, mounts map[int]uint64) int {
 	id, err := mount.IDOfLink(link)

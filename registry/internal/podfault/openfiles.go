@@ -35,6 +35,10 @@ func (f *Finder) openFiles(ctx context.Context, p *observed.Path) volume.PodFaul
 		return volume.PodFault{}
 	}
 	held, complete := f.search.run(ctx, p.Processes, mounts)
+	// A process that ends under the search has let go, but its pod may be on its way out. The next check can tell.
+	if len(held) == 0 && p.Fault.Cause == event.OpenFiles && anyExiting(p.Processes) {
+		return p.Fault
+	}
 	if complete && !p.Incomplete {
 		p.OldMounts = slices.DeleteFunc(p.OldMounts, func(m observed.OldMount) bool {
 			return cutOff(p, m) && !slices.ContainsFunc(held, func(r proc.Reference) bool { return r.MountID == m.MountID })
@@ -63,6 +67,10 @@ func (f *Finder) openFiles(ctx context.Context, p *observed.Path) volume.PodFaul
 		}
 	}
 	return restart(event.OpenFiles, "still on the old mount (%d in all): %s", len(held), strings.Join(named, "; "))
+}
+
+func anyExiting(pod proc.Pod) bool {
+	return slices.ContainsFunc(pod.Containers, func(c proc.Container) bool { return slices.ContainsFunc(c.PIDs, proc.Exiting) })
 }
 
 func pathInContainer(p *observed.Path, r proc.Reference) string {
