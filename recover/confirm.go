@@ -40,11 +40,12 @@ func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 	switch {
 	case now.empty() && now.skip != nil && !d.empty():
 		return d, now.skip
-	case !now.includes(d), !reflect.DeepEqual(s.policy.failoverFor(r.volume.ID), choice.rule):
+	case !now.includes(d), (now.restageFrom == "") != (d.restageFrom == "") && len(d.remount) > 0, !reflect.DeepEqual(s.policy.failoverFor(r.volume.ID), choice.rule):
 		return d, errChanged
 	case len(d.remount) > 0 && basisOf(r.volume, now.remount) != choice.basis:
 		return d, errChanged
 	}
+	d.restageFrom = now.restageFrom
 	d.rebind = slices.DeleteFunc(now.rebind, func(b volume.Bind) bool { return !among(d.rebind, b) })
 	return d, mayDetachForGood(r.volume, d)
 }

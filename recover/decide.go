@@ -6,7 +6,9 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -59,10 +61,8 @@ func decide(s situation) (d decision) {
 		if len(usable) == 1 {
 			return decision{skip: cmp.Or(d.skip, skipf(event.PodTerminating, "no pod needs the volume"))}
 		}
-		for _, m := range usable {
-			if m.StagedAt != "" && rootAnswers(m) && !slices.Contains(d.following, m.Device) {
-				d.following = append(d.following, m.Device)
-			}
+		if skip := s.considerSurvivors(&d); skip != nil {
+			return decision{skip: skip}
 		}
 	}
 	for _, bind := range s.volume.Binds {
@@ -85,6 +85,29 @@ func decide(s situation) (d decision) {
 	return d
 }
 
+// considerSurvivors is for a decision that makes the staging mount again, and leaves target paths on the filesystem that it had.
+// If the staging path has merely lost its mount, that filesystem is put back there: a second would split the volume.
+func (s situation) considerSurvivors(d *decision) *Skip {
+	var whole, survivor string
+	for _, m := range s.volume.Mounts {
+		if m.StagedAt == "" || m.Layers == 0 || d.remounts(m.Path) || (m.Reason == event.NotMounted || watcher.Result{Reason: m.Reason}.Dead()) {
+			continue
+		}
+		if survivor = m.Path; m.StagedAt == "." && !m.ReadOnly && rootAnswers(m) && !m.Unmounting {
+			whole = m.Path
+		}
+		d.following = append(d.following, m.Device)
+	}
+	switch {
+	case survivor == "" || d.remount[0].Reason != event.NotMounted:
+	case whole != "":
+		d.restageFrom, d.following = whole, nil
+	default:
+		return skipf(event.NotRepairable, "%s is still on the filesystem that was staged, and staging again would split the volume; restart its pod", survivor)
+	}
+	return nil
+}
+
 // considerBind adds a bind to the decision if it is to get a copy of source.
 func (s situation) considerBind(d *decision, bind volume.Bind, source volume.Mount) {
 	remounted := d.remounts(source.Path)
@@ -96,11 +119,20 @@ func (s situation) considerBind(d *decision, bind volume.Bind, source volume.Mou
 	case source.Type == "tmpfs" && !bind.Dead && remounted: // decided once the new one can be seen
 	case source.Empty && !bind.Dead:
 		d.skip = cmp.Or(d.skip, skipf(event.LeftToDriver, "the new tmpfs at %s is empty; containers keep the old one until the driver has filled it", source.Path))
+	case source.Type == "tmpfs" && !bind.Dead && bind.Device != source.Device && s.mayHoldOwnFiles(bind, source):
+		d.skip = cmp.Or(d.skip, skipf(event.NotRepairable, "%s in pod %s is the only copy of what was written to the old tmpfs; save that, and restart the pod", bind.Path, bind.Pod))
 	default:
 		// Another directory of the filesystem in use has no write that could be lost.
 		bind.Dead = bind.Dead || (!remounted && bind.Device == source.Device)
 		d.rebind = append(d.rebind, bind)
 	}
+}
+
+// mayHoldOwnFiles reports whether an old tmpfs may have files of the application's, which the new one lacks. It is
+// taken not to if the bind is read-only, or if nobody but the driver can have filled the new one.
+func (s situation) mayHoldOwnFiles(bind volume.Bind, source volume.Mount) bool {
+	return !mount.HasOption(bind.Options, "ro") &&
+		(source.StagedAt != "" || slices.ContainsFunc(s.volume.Binds, func(b volume.Bind) bool { return b.Device == source.Device }))
 }
 
 // rootAnswers reports whether the mount itself is in order, whatever lies in it.
@@ -141,6 +173,8 @@ func (s situation) objection(m volume.Mount) *Skip {
 	switch {
 	case fenced(m) && !s.policy.Drivers[s.volume.ID.Driver].RemountFenced:
 		return skipf(event.ClientFenced, "the CephFS cluster has evicted this client, perhaps on purpose; remountFenced allows a new mount")
+	case m.Type == "tmpfs" && m.Reason == event.StaleBind && !m.Empty:
+		return skipf(event.NotRepairable, "%s is the only copy of what was written to the old tmpfs; save that, and restart the pod", m.Path)
 	case m.Reason == event.Deleted:
 		return skipf(event.NotRepairable, "the volume's directory has been deleted, and a driver might make an empty one; restore it on the server")
 	case rootAnswers(m), m.Reason == event.Slow, m.Reason == event.ReadOnly, m.Reason == event.AccessDenied && !fenced(m):
@@ -187,5 +221,7 @@ func serverLost(m volume.Mount) bool {
 	return m.Reason == event.Unresponsive || m.Reason == event.Unreachable
 }
 
-// fenced reports whether the mount is a kernel CephFS client that has been evicted. It then refuses everyone, for good.
-func fenced(m volume.Mount) bool { return m.Reason == event.AccessDenied && m.Type == "ceph" }
+// fenced reports whether the mount is a kernel CephFS client that has been evicted. It then gives EACCES or ESHUTDOWN, for good.
+func fenced(m volume.Mount) bool {
+	return m.Type == "ceph" && (m.Reason == event.AccessDenied || m.Reason == event.Disconnected)
+}

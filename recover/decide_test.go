@@ -108,6 +108,25 @@ func TestDecide(t *testing.T) {
 			all(fault(event.AccessDenied))(s)
 			s.policy.Drivers = map[string]DriverPolicy{"d": {RemountFenced: true}}
 		}, "", event.NotRepairable},
+		"blocklisted CephFS client": {func(s *situation) { evicted(s); all(fault(event.Disconnected))(s) }, "", event.ClientFenced},
+		"staging lost, and a read-only target works": {func(s *situation) {
+			all(volume.Health{})(s)
+			s.volume.Mounts[0].Reason = event.NotMounted
+			s.volume.Mounts[1].StagedAt, s.volume.Mounts[1].Layers, s.volume.Mounts[1].ReadOnly = ".", 1, true
+		}, "", event.NotRepairable},
+		"staging lost, and a terminating pod's target hangs": {func(s *situation) {
+			all(fault(event.NotMounted))(s)
+			m := &s.volume.Mounts[1]
+			m.StagedAt, m.Layers, m.Pod.State, m.Health = ".", 1, volume.PodLeaving, hungFor(time.Hour)
+		}, "", event.NotRepairable},
+		"target on an old tmpfs": {func(s *situation) {
+			all(volume.Health{})(s)
+			s.volume.Mounts[1].Type, s.volume.Mounts[1].Reason = "tmpfs", event.StaleBind
+		}, "", event.NotRepairable},
+		"writer on an old staged tmpfs": {func(s *situation) {
+			hostRepaired(s)
+			s.volume.Mounts[1].Type, s.volume.Mounts[1].StagedAt, s.volume.Binds[0].Device = "tmpfs", ".", 2
+		}, "", event.NotRepairable},
 		"new tmpfs is empty": {func(s *situation) { hostRepaired(s); s.volume.Mounts[1].Empty = true }, "", event.LeftToDriver},
 		"containers of a pod that is leaving": {func(s *situation) {
 			s.volume.Mounts[1].Pod.State, s.volume.Mounts[1].StagedAt, s.volume.Binds[0].Container.ID = volume.PodLeaving, ".", "c"

@@ -19,8 +19,10 @@ type decision struct {
 	remount []volume.Mount
 	// rebind holds the binds that are stale, or will be after the remount.
 	rebind []volume.Bind
-	// following holds the filesystems of target paths that work, and must move once the staging path has a new one.
+	// following holds the filesystems of target paths that are alive, and must move once the staging path has a new one.
 	following []uint64
+	// restageFrom, if set, is a target path of which the staging path gets a bind, in place of a call to the driver.
+	restageFrom string
 	// skip says why some fault is left alone.
 	skip *Skip
 }
@@ -56,6 +58,10 @@ func (d decision) describe(server journal.Server) (steps []string) {
 	}
 	for _, m := range d.remount {
 		verb := map[volume.MountKind]string{volume.Staging: "stage", volume.Target: "publish"}[m.Kind]
+		if m.Kind == volume.Staging && d.restageFrom != "" {
+			steps = append(steps, fmt.Sprintf("bind %s at %s, and probe it", d.restageFrom, m.Path))
+			continue
+		}
 		steps = append(steps, fmt.Sprintf("detach %s (%s), %s it again%s, and probe it", m.Path, m.Reason, verb, from))
 	}
 	for _, bind := range d.rebind {

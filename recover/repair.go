@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
@@ -89,14 +90,14 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 	}
 	// The full cycle can touch any path, and a successor must know what was replaced.
 	living := slices.DeleteFunc(d.living(), func(device uint64) bool { return slices.Contains(j.Superseded, device) })
-	j.Open, j.Superseded = journal.SitesOf(r.volume.Mounts), slices.Concat(j.Superseded, living)
+	j.Open, j.Began, j.Superseded = journal.SitesOf(r.volume.Mounts), time.Now(), slices.Concat(j.Superseded, living)
 	from := func(c candidate) error {
 		r.choice.candidate, j.Trying = c, c.Server
 		if err := j.Save(); err != nil {
 			return err
 		}
 		err := (&remount.Remount{
-			Host: r.host, Driver: r.mounter.driver(c, r.opts, r.volume.ID.Driver), Stopping: r.stopping,
+			Host: r.host, Driver: r.mounter.driver(c, r.opts, r.volume.ID.Driver), Stopping: r.stopping, RestageFrom: d.restageFrom,
 			Refresh: func(ctx context.Context) (volume.Volume, error) { err := r.refresh(ctx); return r.volume, err },
 			Mounted: func(m volume.Mount) {
 				r.remounted = append(r.remounted, m.Path)
@@ -105,7 +106,7 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 		}).Run(ctx, d.remount)
 		if len(r.remounted) > 0 || errors.Is(err, remount.ErrNewMountHangs) {
 			r.adopt(c.Server)
-		} else if err != nil && ctx.Err() == nil {
+		} else if _, pending := errors.AsType[remount.PendingError](err); err != nil && !pending && ctx.Err() == nil {
 			j.Failed = new(c.Server)
 		}
 		return err
@@ -113,7 +114,7 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 
 	err := from(r.choice.candidate)
 	// Where the old mount could not be put back, publish from the server in use again.
-	if j.Failed != nil && err != nil && ctx.Err() == nil && len(r.remounted) == 0 &&
+	if j.Failed != nil && err != nil && ctx.Err() == nil && len(r.remounted) == 0 && remount.MayMount(&j.Journal, r.opts.CallTimeout) == nil &&
 		slices.ContainsFunc(d.remount, remount.DetachIsFinal) && r.choice.Fingerprint != j.InUse.Fingerprint {
 		ring := r.choice.rule.inTurn(j.InUse)
 		if again := from(ring[len(ring)-1]); again != nil {
@@ -123,7 +124,7 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 	if len(r.remounted) == 0 {
 		j.Reinstate(living...)
 	}
-	j.Open, j.Trying = nil, journal.Server{}
+	j.Close()
 	return cmp.Or(j.Save(), err)
 }
 

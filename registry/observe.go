@@ -99,10 +99,7 @@ func (o *observer) observeOnce(ctx context.Context, vol *tracked, memory *checkM
 			p.PodState, p.Incomplete = o.podState(p.Pod), true
 			p.Unseen = p.Binds
 		} else if targets := s.targets[p.Pod]; targets != nil {
-			in := attribution.Pod{Targets: targets, Owners: s.table.owners}
-			if !p.Genuine().BlockBacked() { // a container has many mounts of the node's disks, and none is ever replaced
-				in.Containers = pod.containers
-			}
+			in := attribution.Pod{Targets: targets, Owners: s.table.owners, Containers: pod.containers, OutOfReach: pod.OutOfReach != ""}
 			p.Copies = in.Copies(slices.IndexFunc(targets, func(t attribution.Target) bool { return t.Resolved == p.Resolved }))
 			p.Seen = in.DropLookAlikes(p.Seen)
 		}

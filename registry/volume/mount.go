@@ -42,6 +42,8 @@ type Mount struct {
 	// StagedAt is the directory below the staging path of which a target path is a
 	// bind, mostly ".". It is empty if the path is not known to be such a bind.
 	StagedAt string
+	// ReadOnly is true if this mount refuses writes although its filesystem takes them.
+	ReadOnly bool
 	// Unmounting is true once an unpublish or unstage has begun. The path is listed until its mount is gone.
 	Unmounting bool
 	// Empty is true for a tmpfs that holds no file.

@@ -330,9 +330,15 @@ func TestNothingIsMountedAfterAnUncertainUnpublish(t *testing.T) {
 func TestFullCycleNeverCutsOffAMountThatIsInUse(t *testing.T) {
 	// Each breaks the staging path, and returns the pod that depends on it.
 	for name, spoil := range map[string]func(*bed, *node.Volume, *node.Pod) *node.Pod{
-		"that works": func(b *bed, v *node.Volume, pod *node.Pod) *node.Pod {
-			require.NoError(b.t, unix.Unmount(v.StagingPath, unix.MNT_DETACH))
-			return pod
+		"that works": func(b *bed, v *node.Volume, _ *node.Pod) *node.Pod {
+			require.NoError(b.t, b.Command("pause").Run())
+			other := b.NewPod(v)
+			require.NoError(b.t, unix.Unmount(other.Target(v), unix.MNT_DETACH))
+			require.NoError(b.t, unix.Mount("other", other.Target(v), "tmpfs", 0, ""))
+			v.KillDaemon()
+			node.Await[event.RepairSkipped](b.monitor)
+			require.NoError(b.t, b.Command("resume").Run())
+			return other
 		},
 		"whose unpublish has failed": func(b *bed, v *node.Volume, _ *node.Pod) *node.Pod {
 			b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Unpublish, Times: 1})

@@ -93,10 +93,9 @@ func TestHiddenContainersAskForARestart(t *testing.T) {
 	assert.Zero(t, node.Await[event.VolumeRecovered](b.monitor).Containers)
 }
 
-func TestSandboxedPodAsksForARestart(t *testing.T) {
-	b := newBed(t, driver.Config{})
-	v, pod, c := b.app()
-	// A process of the pod's that runs a program named runsc.
+// sandbox gives the pod a process that runs a program named runsc.
+func (b *bed) sandbox(pod *node.Pod) {
+	t := b.t
 	program, err := os.ReadFile(node.TestbedBinary(t))
 	require.NoError(t, err)
 	require.NoError(t, os.WriteFile(b.Dir+"/runsc", program, 0o755))
@@ -108,7 +107,25 @@ func TestSandboxedPodAsksForARestart(t *testing.T) {
 	t.Cleanup(func() { _ = sentry.Process.Kill(); _ = sentry.Wait() })
 	pod.Adopt(sentry.Process.Pid)
 	b.restart()
+}
 
+func TestSandboxedPodAsksForARestartAfterARepairThatWasNotSeen(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--poll-only")
+	v, pod, _ := b.app()
+	b.sandbox(pod)
+	b.awaitKnown(v, pod)
+	b.monitor.Signal(unix.SIGSTOP)
+	v.KillDaemon()
+	v.StackFresh()
+	b.monitor.Signal(unix.SIGCONT)
+	b.NewPod(b.volume()) // any call has the table read
+	assert.Equal(t, event.Sandboxed, node.Await[event.PodRestartNeeded](b.monitor).Cause)
+}
+
+func TestSandboxedPodAsksForARestart(t *testing.T) {
+	b := newBed(t, driver.Config{})
+	v, pod, c := b.app()
+	b.sandbox(pod)
 	before := c.Mounts()
 	v.KillDaemon()
 	assert.Equal(t, event.Sandboxed, node.Await[event.PodRestartNeeded](b.monitor).Cause)

@@ -93,3 +93,14 @@ func TestFileSubPathThatWasReplacedAndNoLongerReadsIsRepaired(t *testing.T) {
 	node.Await[event.VolumeRecovered](b.monitor)
 	reads(t, c, "/data/settings", "new")
 }
+
+func TestDeletedSubPathOfAContainerThatHasEndedRaisesNoAlarm(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
+	v := b.volume()
+	pod := b.NewPod(v)
+	pod.Start(node.Mount{Volume: v, Path: "/scratch", SubPath: "scratch"}).Kill()
+	pod.Start(node.Mount{Volume: v, Path: "/data"})
+	require.NoError(t, os.Remove(pod.Target(v)+"/scratch"))
+	b.awaitTicks(5)
+	assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
+}

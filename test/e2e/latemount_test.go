@@ -216,3 +216,39 @@ func TestNeverUnpublishForbidsTheFullCycle(t *testing.T) {
 		b.requireNoTeardown(v)
 	})
 }
+
+func TestNextMonitorUnpublishesNothingWhileTheDaemonHasYetToMount(t *testing.T) {
+	for name, end := range map[string]func(*node.Monitor){"stopped": (*node.Monitor).Stop, "killed": func(m *node.Monitor) { m.Kill() }} {
+		t.Run(name, func(t *testing.T) {
+			b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=50ms", "--mount-wait=1h")
+			v, _, c := b.app()
+			late := b.lateDaemon(v)
+			b.driver.Inject(driver.Fault{Kind: driver.FromMemory})
+			end(b.monitor)
+			b.start("--mount-wait=1ms", "--call-timeout=500ms")
+			b.skipped(v, event.MountPending)
+			b.requireNoTeardown(v)
+
+			require.NoError(t, late.Resume())
+			eventuallyReads(t, c, "/data/dir/file", "sub")
+			b.requireNoTeardown(v)
+		})
+	}
+}
+
+func TestMountThatComesAfterTheWaitIsNotLeftStacked(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=50ms")
+	forbidding := "drivers: {" + driver.DefaultName + ": {neverUnpublish: true}}"
+	b.restart(b.configure(forbidding))
+	v, _, c := b.app()
+	host := b.Mounts().Shape()
+	b.driver.Inject(driver.Fault{Kind: driver.MountNothing})
+	v.KillDaemon()
+	node.Await[event.RemountFailed](b.monitor)
+	b.configure("paused: true\n" + forbidding)
+	b.skipped(v, event.Paused)
+	v.StackFresh()
+	b.configure(forbidding)
+	eventuallyReads(t, c, "/data/file", "root")
+	awaitShape(t, host, b.Mounts)
+}

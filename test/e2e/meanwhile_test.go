@@ -76,6 +76,7 @@ func TestBindThatAppearsMeanwhileIsRepairedToo(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct}, "--probe-timeout=1s", "--hang-grace=1s")
 	v := b.volume()
 	pod := b.NewPod(v)
+	b.awaitKnown(v, pod) // or its daemon might be one that has yet to start
 	b.holdPlannedRepair(v, func() { hangAll(t, v) }, b.configure(anywhere(true)))
 	bind := filepath.Join(pod.Dir, "volume-subpaths", v.Name, "app", "0")
 	require.NoError(t, os.MkdirAll(bind, 0o750))

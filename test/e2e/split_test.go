@@ -137,7 +137,7 @@ func TestTargetOnAnotherFilesystemThanItsStagingPathIsMoved(t *testing.T) {
 	node.Await[event.VolumeRecovered](b.monitor, v.Match)
 	b.awaitOneFilesystem(v, map[*node.Pod]*node.Container{pod: c})
 	assert.Len(t, b.driver.Calls(driver.Stage), 2, "the staging mount works, and stays")
-	assert.Empty(t, node.All[event.WritesMayBeLost](b.monitor), "no daemon has died")
+	assert.Len(t, node.All[event.WritesMayBeLost](b.monitor), 1, "the old daemon has lost its last mount")
 }
 
 func TestContainerOnAnotherFilesystemThanItsTargetIsMoved(t *testing.T) {
@@ -205,4 +205,28 @@ func TestLookAlikeThatWorksIsLeftAlone(t *testing.T) {
 	assert.Equal(t, event.StaleBind, node.Await[event.VolumeUnhealthy](b.monitor, v.Match).Reason)
 	node.Await[event.VolumeRecovered](b.monitor, v.Match)
 	reads(t, c, "/data/file", "root")
+}
+
+func TestStagingPathThatLostItsMountGetsTheSameFilesystemBack(t *testing.T) {
+	for _, mode := range []driver.Mode{driver.Staging, driver.Tmpfs} {
+		t.Run(string(mode), func(t *testing.T) {
+			b := newBed(t, driver.Config{Mode: mode})
+			v, pod, c := b.app()
+			b.awaitKnown(v, pod)
+			require.NoError(t, c.Write("/data/precious", "kept"))
+			require.NoError(t, c.OpenWritable("/data/database"))
+			host, inside := b.Mounts().Shape(), c.Mounts()
+			require.NoError(t, unix.Unmount(v.StagingPath, unix.MNT_DETACH))
+			assert.Equal(t, event.NotMounted, node.Await[event.VolumeUnhealthy](b.monitor).Reason)
+			node.Await[event.VolumeRecovered](b.monitor)
+			assert.Equal(t, host, b.Mounts().Shape())
+			assert.Equal(t, inside, c.Mounts())
+			assert.Equal(t, 2, b.mountCalls())
+
+			second := b.NewPod(v)
+			reads(t, second.Start(node.Mount{Volume: v, Path: "/data"}), "/data/precious", "kept")
+			second.Delete()
+			pod.Delete()
+		})
+	}
 }

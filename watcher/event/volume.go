@@ -54,7 +54,7 @@ type VolumeUnknown struct {
 	Error string `json:"error"`
 }
 
-// WritesMayBeLost says, once in an outage, that a FUSE daemon has died, and with
+// WritesMayBeLost says, once in an outage, that a FUSE daemon has died or been replaced, and with
 // it any writes that it had acknowledged and not yet uploaded.
 type WritesMayBeLost struct {
 	Volume
@@ -166,7 +166,7 @@ func (VolumeUnknown) Summary() string { return "Volume's health cannot be told" 
 
 // Summary implements Event.
 func (WritesMayBeLost) Summary() string {
-	return "A FUSE daemon died; writes that it acknowledged and had not uploaded may be lost"
+	return "A FUSE daemon died or was replaced; writes that it acknowledged and had not uploaded may be lost"
 }
 
 // Summary implements Event.

@@ -1,6 +1,7 @@
 package proc
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"iter"
@@ -37,24 +38,39 @@ type Reference struct {
 
 // References returns what a process has on some mounts, which are given by ID with
 // their devices. It asks no server. But reading the mappings waits while the process is
-// stuck in a fault on a hung mount, so the caller needs a deadline.
-func References(pid int, mounts map[int]uint64) (found []Reference) {
+// stuck in a fault on a hung mount, so the caller needs a deadline. With an error, there may be more.
+func References(pid int, mounts map[int]uint64) (found []Reference, failure error) {
 	thread := liveThread(pid)
+	note := func(err error) {
+		if !os.IsNotExist(err) && !errors.Is(err, unix.ESRCH) { // closed or ended meanwhile
+			failure = cmp.Or(failure, err)
+		}
+	}
 	add := func(use Use, id int, link string) {
 		if _, wanted := mounts[id]; wanted {
 			path, _ := os.Readlink(Path(thread, link))
 			found = append(found, Reference{pid, use, id, strings.TrimSuffix(path, " (deleted)")})
 		}
 	}
-	fds, _ := numbered(Path(thread, "fd"), -1)
+	fds, err := numbered(Path(thread, "fd"), -1)
+	note(err)
 	for _, fd := range fds {
-		id, _ := strconv.Atoi(field(read(thread, "fdinfo/"+strconv.Itoa(fd)), "mnt_id"))
+		info, err := os.ReadFile(Path(thread, "fdinfo/"+strconv.Itoa(fd)))
+		note(err)
+		id, _ := strconv.Atoi(field(string(info), "mnt_id"))
 		add(Descriptor, id, "fd/"+strconv.Itoa(fd))
 	}
-	add(WorkingDir, mountOfLink(Path(thread, "cwd"), mounts), "cwd")
-	add(RootDir, mountOfLink(Path(thread, "root"), mounts), "root")
+	for _, dir := range []struct {
+		use  Use
+		link string
+	}{{WorkingDir, "cwd"}, {RootDir, "root"}} {
+		id, err := mountOfLink(Path(thread, dir.link), mounts)
+		note(err)
+		add(dir.use, id, dir.link)
+	}
 
-	text, _ := os.ReadFile(Path(thread, "maps"))
+	text, err := os.ReadFile(Path(thread, "maps"))
+	note(err)
 	for m := range mappings(string(text)) {
 		id, suspect := lowestOn(mounts, m.device)
 		if !suspect {
@@ -73,7 +89,7 @@ func References(pid int, mounts map[int]uint64) (found []Reference) {
 			found = append(found, Reference{pid, Mapping, id, path})
 		}
 	}
-	return found
+	return found, failure
 }
 
 // Exiting reports whether a process has ended or is about to. The kernel takes its program away
@@ -84,12 +100,12 @@ func Exiting(pid int) bool {
 }
 
 // mountOfLink takes a directory that NFS refuses as stale to be on one of the mounts. It is as dead in any case.
-func mountOfLink(link string, mounts map[int]uint64) int {
+func mountOfLink(link string, mounts map[int]uint64) (int, error) {
 	id, err := mount.IDOfLink(link)
 	if errors.Is(err, unix.ESTALE) {
-		return slices.Min(slices.Collect(maps.Keys(mounts)))
+		return slices.Min(slices.Collect(maps.Keys(mounts))), nil
 	}
-	return id
+	return id, err
 }
 
 func lowestOn(mounts map[int]uint64, device uint64) (lowest int, found bool) {

@@ -14,9 +14,10 @@ type Journal struct {
 	Sites []Site `json:"sites,omitempty"`
 	// Repairing is true from the first attempt until the volume works.
 	Repairing bool `json:"repairing,omitempty"`
-	// Open holds the paths that the attempt under way may leave unmounted, and Trying its server.
-	Open   []Site `json:"open,omitempty"`
-	Trying Server `json:"trying,omitzero"`
+	// Open holds the paths that the attempt under way may leave unmounted, Trying its server, and Began when it began.
+	Open   []Site    `json:"open,omitempty"`
+	Trying Server    `json:"trying,omitzero"`
+	Began  time.Time `json:"began,omitzero"`
 	// Mounting holds the stage and publish calls that may yet mount.
 	Mounting []Uncertain `json:"doubts,omitempty"`
 	// Unmounting holds the unpublish and unstage calls to which the driver has not answered.
@@ -71,14 +72,20 @@ type Uncertain struct {
 	Server Server    `json:"server,omitzero"`
 	// TimedOut is true unless the driver itself said that it was done.
 	TimedOut bool `json:"timedOut,omitempty"`
-	// Pending is true if the driver said OK and mounted nothing, and a process that it started at At or later lived on.
+	// Began is no later than the start of the call. It is zero if no process of the call is to be waited for.
+	Began time.Time `json:"began,omitzero"`
+	// Pending is true if the driver said OK and mounted nothing, and the wait for the mount did not come to an end.
 	Pending bool `json:"pending,omitempty"`
 }
 
 // AddMounting replaces any operation on the same path that was no more likely to mount.
 func (j *Journal) AddMounting(op Uncertain) {
 	j.Mounting = slices.DeleteFunc(j.Mounting, func(old Uncertain) bool {
-		return old.Path == op.Path && (op.TimedOut || !old.TimedOut) && (op.Pending || !old.Pending)
+		replaced := old.Path == op.Path && (op.TimedOut || !old.TimedOut) && (op.Pending || !old.Pending)
+		if replaced && old.TimedOut && !old.Began.IsZero() { // its processes still count
+			op.Began = old.Began
+		}
+		return replaced
 	})
 	j.Mounting = append(j.Mounting, op)
 }
@@ -98,10 +105,22 @@ func (j *Journal) Reinstate(devices ...uint64) {
 // Finish says that the volume works.
 func (j *Journal) Finish() {
 	j.Repairing, j.Superseded, j.Failed = false, nil, nil
-	for i := range j.Mounting {
-		j.Mounting[i].Pending = false
+	for _, op := range j.Mounting {
+		j.Arrived(op.Path)
 	}
 }
+
+// Arrived says that a mount has come at the path, so that a process which names it may be its daemon, and is not waited for.
+func (j *Journal) Arrived(path string) {
+	for i, op := range j.Mounting {
+		if op.Path == path {
+			j.Mounting[i].Pending, j.Mounting[i].Began = false, time.Time{}
+		}
+	}
+}
+
+// Close says that no call of the attempt is under way.
+func (j *Journal) Close() { j.Open, j.Trying, j.Began = nil, Server{}, time.Time{} }
 
 // Interrupted reports whether an attempt ended with its process.
 func (j *Journal) Interrupted() bool { return len(j.Open) > 0 || len(j.Swaps) > 0 }

@@ -32,9 +32,9 @@ func (h Host) RecoverFromCrash(v volume.Volume) error {
 			errs = append(errs, keepMounted(m, nil))
 		}
 		// Nobody saw the end of the call that was under way, whichever it was.
-		j.AddMounting(journal.Uncertain{Site: s, At: time.Now(), Server: j.Trying, TimedOut: true})
+		j.AddMounting(journal.Uncertain{Site: s, At: time.Now(), Began: j.Began, Server: j.Trying, TimedOut: true})
 	}
-	j.Open, j.Trying = nil, journal.Server{}
+	j.Close()
 
 	j.Mounting = slices.DeleteFunc(j.Mounting, func(op journal.Uncertain) bool {
 		if !orphaned(op) {

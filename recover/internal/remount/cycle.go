@@ -1,7 +1,6 @@
 package remount
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -63,7 +62,10 @@ func (r *Remount) mayTakeDown(ctx context.Context, scope []volume.Mount) error {
 // mayUnmount says why the driver may not be asked to unpublish or unstage.
 // Some drivers delete whatever they find at the path.
 func (r *Remount) mayUnmount(m volume.Mount) error {
-	if err := cmp.Or(r.Driver.MayUnmount(m), anyPending(r.Journal.Mounting)); err != nil {
+	if err := r.Driver.MayUnmount(m); err != nil {
+		return err
+	}
+	if err := anyAtWork(r.Journal.Mounting, func(op journal.Uncertain) bool { return op.Pending || (op.TimedOut && op.Path == m.Path) }); err != nil {
 		return err
 	}
 	if anyUnderWay(r.Journal.Mounting, r.Driver.CallTimeout) {

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/recover/internal/deadline"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -36,6 +37,8 @@ type Remount struct {
 	Refresh func(context.Context) (volume.Volume, error)
 	// Mounted is called for each path as soon as it works.
 	Mounted func(volume.Mount)
+	// RestageFrom, if set, is a target path whose mount is bound at the staging path. The driver is then not asked to stage.
+	RestageFrom string
 	// Stopping is closed when the monitor must stop. Unlike the context of Run, it does not yield to kubelet.
 	Stopping <-chan struct{}
 
@@ -94,7 +97,9 @@ func (r *Remount) mountOne(ctx context.Context, m volume.Mount) error {
 		return err
 	}
 	old, err := r.detach(m)
-	if err == nil {
+	if err == nil && m.Kind == volume.Staging && r.RestageFrom != "" {
+		err = r.restage(ctx, m)
+	} else if err == nil {
 		began := time.Now()
 		err = r.verifyCall(ctx, m, began, r.Driver.call(ctx, r.Driver.Mount, m))
 	}
@@ -107,6 +112,21 @@ func (r *Remount) mountOne(ctx context.Context, m volume.Mount) error {
 	r.done = append(r.done, m.Path)
 	r.Mounted(m)
 	return nil
+}
+
+func (r *Remount) restage(ctx context.Context, staging volume.Mount) error {
+	if point, err := mount.Stat(r.RestageFrom); err != nil || !point.Mounted {
+		return errors.Join(fmt.Errorf("nothing is mounted at %s", r.RestageFrom), err)
+	}
+	clone, err := mount.Clone(r.RestageFrom)
+	if err != nil {
+		return err
+	}
+	r.Held.Keep(clone)
+	if err := keepMounted(staging, clone); err != nil {
+		return err
+	}
+	return r.verify(ctx, staging)
 }
 
 // undo takes back a mount that lost the race with kubelet, which a DaemonSet cannot

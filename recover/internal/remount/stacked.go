@@ -33,9 +33,7 @@ func (h Host) RemoveStacked(ctx context.Context, v volume.Volume, mayReplace fun
 		if len(groups) < 2 {
 			continue
 		}
-		for k := range h.Journal.Mounting {
-			h.Journal.Mounting[k].Pending = h.Journal.Mounting[k].Pending && h.Journal.Mounting[k].Path != m.Path
-		}
+		h.Journal.Arrived(m.Path)
 		server := h.Journal.Mounting[i].Server
 		if replaced, err := h.keepOne(ctx, m, groups, mayReplace); err != nil {
 			return adopted, err

@@ -1,6 +1,7 @@
 package remount
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
+	"github.com/csi-medic/csi-medic/recover/internal/deadline"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 )
 
@@ -15,14 +17,15 @@ const (
 	// uncertainCalls is how many call timeouts the driver is given to finish a call that was given up.
 	uncertainCalls = 4
 	// watchFor is how long a mount is looked for after its call. It outlasts mount.nfs's own retries.
-	watchFor = 10 * time.Minute
+	watchFor      = 10 * time.Minute
+	searchTimeout = 5 * time.Second
 )
 
-// PendingError says that the driver has answered OK, and that a process which it started may yet mount.
+// PendingError says that a process which a call to the driver has started may yet mount.
 type PendingError struct{ Path, Process string }
 
 func (e PendingError) Error() string {
-	return fmt.Sprintf("the driver answered OK, and %s has not mounted %s yet; end that process if it never will", e.Process, e.Path)
+	return fmt.Sprintf("the driver has started %s, which has not mounted %s yet; end that process if it never will", e.Process, e.Path)
 }
 
 // MayMount says why no call may mount now.
@@ -38,15 +41,35 @@ func anyUnderWay(ops []journal.Uncertain, callTimeout time.Duration) bool {
 }
 
 func anyPending(ops []journal.Uncertain) error {
+	return anyAtWork(ops, func(op journal.Uncertain) bool { return op.Pending })
+}
+
+// anyAtWork looks for a live process that one of the chosen operations has started.
+func anyAtWork(ops []journal.Uncertain, which func(journal.Uncertain) bool) error {
 	for _, op := range ops {
-		if !op.Pending {
+		if !which(op) || op.Began.IsZero() {
 			continue
 		}
-		if pid := proc.FindStartedFor(op.Path, op.At); pid != 0 {
-			return PendingError{op.Path, proc.Describe(pid)}
+		if process := startedFor(op.Path, op.Began); process != "" {
+			return PendingError{op.Path, process}
 		}
 	}
 	return nil
+}
+
+// startedFor names a process that may yet mount the path, or returns "". Reading a process's arguments waits while it is stuck.
+func startedFor(path string, since time.Time) string {
+	found := make(chan int, 1)
+	if deadline.Call(context.Background(), searchTimeout, "", func(context.Context) error {
+		found <- proc.FindStartedFor(path, since)
+		return nil
+	}) != nil {
+		return "a process that is too stuck to be examined"
+	}
+	if pid := <-found; pid != 0 {
+		return proc.Describe(pid)
+	}
+	return ""
 }
 
 func expired(op journal.Uncertain) bool {

@@ -12,7 +12,6 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
-	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -25,20 +24,21 @@ var errNoNewMount = errors.New("the driver answered OK and made no new mount")
 // verifyCall goes by what is at the path. A mount whose answer is late counts if
 // it works. One that the driver has disowned may be half made, and is detached.
 func (r *Remount) verifyCall(ctx context.Context, m volume.Mount, began time.Time, failure error) error {
-	op := journal.Uncertain{Site: journal.SiteOf(m), At: time.Now(), Server: r.Driver.Server, TimedOut: failure == nil || timedOut(failure)}
+	op := journal.Uncertain{Site: journal.SiteOf(m), At: time.Now(), Began: began, Server: r.Driver.Server}
 	if failure == nil {
 		err := r.awaitMount(m, began)
-		if errors.Is(err, errNoNewMount) {
-			return cmp.Or(context.Cause(ctx), err)
-		} else if err == nil {
+		if err == nil {
 			return r.verify(ctx, m)
 		}
-		if _, op.Pending = errors.AsType[PendingError](err); op.Pending {
-			op.At = began
+		// No wait is proof, so a mount is looked for in any case.
+		op.Pending = !errors.Is(err, errNoNewMount)
+		op.TimedOut = op.Pending
+		if r.Journal.AddMounting(op); op.Pending {
+			return err
 		}
-		r.Journal.AddMounting(op)
-		return err
+		return cmp.Or(context.Cause(ctx), err)
 	}
+	op.TimedOut = timedOut(failure)
 	if r.Journal.AddMounting(op); !op.TimedOut {
 		return errors.Join(failure, r.giveUp(m))
 	}
@@ -67,17 +67,17 @@ const (
 func (r *Remount) awaitMount(m volume.Mount, began time.Time) error {
 	answered := time.Now()
 	for nextSearch := answered.Add(r.Driver.MountWait); ; {
-		starter, searched := 0, time.Now().After(nextSearch)
+		starter, searched := "", time.Now().After(nextSearch)
 		if searched { // before the path, so that a helper which mounts and ends in between is not missed
-			starter, nextSearch = proc.FindStartedFor(m.Path, began), time.Now().Add(processesEvery)
+			starter, nextSearch = startedFor(m.Path, began), time.Now().Add(processesEvery)
 		}
 		switch point, err := mount.Stat(m.Path); {
 		case err != nil || point.Mounted:
 			return err
-		case searched && starter == 0:
+		case searched && starter == "":
 			return errNoNewMount
 		case searched && time.Since(answered) > r.Driver.CallTimeout:
-			return PendingError{Path: m.Path, Process: proc.Describe(starter)}
+			return PendingError{Path: m.Path, Process: starter}
 		}
 		select {
 		case <-r.Stopping:
@@ -145,5 +145,8 @@ func (h Host) inUseElsewhere(table mount.Table, m volume.Mount, device uint64) b
 
 // MayHoldWrites reports whether the mount is alive enough to have data that has not reached its server.
 func MayHoldWrites(m volume.Mount) bool {
+	if m.Type == "lustre" && m.Reason == event.Disconnected { // its client may connect again by itself
+		return true
+	}
 	return slices.Contains([]event.Reason{event.Unresponsive, event.Unreachable, event.IOError, event.StaleBind}, m.Reason)
 }

@@ -16,6 +16,8 @@ type Pod struct {
 	// Owners has each filesystem that is visible on the host, with its volume if it is one volume's alone.
 	Owners     map[uint64]volume.ID
 	Containers []Container
+	// OutOfReach is true if it may have others, which cannot be seen.
+	OutOfReach bool
 }
 
 // Copies returns the copies of the target path with this index. It is a pure function.
@@ -23,8 +25,15 @@ func (p Pod) Copies(index int) observed.Copies {
 	own, found := &p.Targets[index], observed.Copies{}
 	for _, s := range own.SubPaths {
 		if m, ok := own.matchSubPath(s.Entry); ok {
-			found.Seen = append(found.Seen, m.bind(volume.Container{}, s))
+			bind := m.bind(volume.Container{}, s)
+			bind.Unused = !p.OutOfReach && !slices.ContainsFunc(p.Containers, func(c Container) bool {
+				return len(c.Table) == 0 || slices.ContainsFunc(c.Table, func(e mount.Entry) bool { return e.Device == s.Device && e.Subtree() == s.Subtree() })
+			})
+			found.Seen = append(found.Seen, bind)
 		}
+	}
+	if own.Genuine().BlockBacked() { // a container has many mounts of the node's disks, and none is ever replaced
+		return found
 	}
 	if len(p.Containers) > 0 {
 		found.Visible = map[int]bool{}

@@ -77,6 +77,7 @@ func TestConditionFollowsFromObservations(t *testing.T) {
 	neverAnswered := func(s *scene) { s.each(func(p *observed.Path) { p.Answered, p.Status = false, observed.Status{} }) }
 	alone := func(s *scene) { s.paths, s.a.StagedAt = []*observed.Path{s.a}, "" }
 	noContainers := func(p *observed.Path) { p.Seen, p.Processes = nil, proc.Pod{} }
+	unlinked := &watcher.Result{Usage: watcher.Usage{Root: watcher.Root{Unlinked: true}}}
 	dead := new(failure(event.Disconnected))
 
 	for name, tc := range map[string]struct {
@@ -129,11 +130,18 @@ func TestConditionFollowsFromObservations(t *testing.T) {
 				p.Top.Device, p.Seen[0].Device, p.StagedAt = 2, 2, ""
 			}
 		}, condition: volume.Healthy},
-		"container on an old mount that works": {change: func(s *scene) { s.a.Seen[0].Device = 2 }, reason: event.StaleBind},
-		"container on a look-alike that works": {change: func(s *scene) { s.a.Seen[0].Device, s.a.Seen[0].Verified = 2, false }, condition: volume.Healthy},
-		"container on a deleted directory": {change: func(s *scene) {
-			s.a.Seen[0].Probe = &watcher.Result{Usage: watcher.Usage{Root: watcher.Root{Unlinked: true}}}
-		}, reason: event.StaleBind},
+		"container on an old mount that works":    {change: func(s *scene) { s.a.Seen[0].Device = 2 }, reason: event.StaleBind},
+		"container on a look-alike that works":    {change: func(s *scene) { s.a.Seen[0].Device, s.a.Seen[0].Verified = 2, false }, condition: volume.Healthy},
+		"container on a deleted directory":        {change: func(s *scene) { s.a.Seen[0].Probe, s.a.Seen[0].Entry.Type = unlinked, "xfs" }, reason: event.StaleBind},
+		"on one that FUSE once failed to look up": {change: func(s *scene) { s.a.Seen[0].Probe = unlinked }, condition: volume.Healthy},
+		"an init container's deleted subPath":     {change: func(s *scene) { s.a.Seen[0].Probe, s.a.Seen[0].Unused = new(failure(event.Deleted)), true }, condition: volume.Healthy},
+		"always refused, and back after a hang": {change: func(s *scene) {
+			inOutage(s, "a", "b")
+			s.each(func(p *observed.Path) {
+				p.Answered, p.Status = false, faulty(volume.Health{Reason: event.Unresponsive})
+			})
+			s.answer(failure(event.AccessDenied))
+		}, condition: volume.Unknown},
 		"a pod holds the old mount": {change: func(s *scene) { inOutage(s, "a", "b"); s.a.Fault.Cause = event.OpenFiles }, condition: volume.Impaired},
 		"may be a teardown": {change: func(s *scene) {
 			s.answer(*dead)

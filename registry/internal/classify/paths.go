@@ -91,6 +91,7 @@ func probed(p *observed.Path, c Context, sidecar bool) {
 		status = unknown("the probe failed in a way that says nothing of the volume: " + result.Err.Error())
 	case result.Reason == event.AccessDenied && !p.Answered && p.Top.Type != "ceph": // which lets root in until it is evicted
 		status = unknown("the volume has always refused the monitor: " + result.Err.Error())
+		status.Refused = true
 	case result.Reason != event.Unresponsive:
 	case sidecar && neverUsed(p):
 		status = unknown("the FUSE daemon has not answered yet, and no container has the volume; it may start in the pod")
@@ -101,7 +102,7 @@ func probed(p *observed.Path, c Context, sidecar bool) {
 	case late.Took == 0 && p.Status.Reason == event.Unresponsive:
 		status.HungSince = p.Status.HungSince // another bind's probe may have been the first to hang
 	}
-	if status.Condition == volume.Unknown && result.Err != nil && p.Status.Faulty() {
+	if status.Condition == volume.Unknown && result.Err != nil && !status.Refused && p.Status.Faulty() {
 		return // only an answer takes a fault back
 	}
 	if server := p.Top.Server(); server != "" && status.Faulty() {
@@ -119,8 +120,7 @@ func answered(p *observed.Path, file string) observed.Status {
 	switch {
 	case p.Top.ReadOnly() && (p.Writable || mount.HasOption(p.Top.SuperOptions, "emergency_ro")):
 		return faulty(volume.Health{Reason: event.ReadOnly, Error: "the filesystem has become read-only"})
-	// FUSE and network clients also drop the name of a directory that they merely failed to look up.
-	case p.OwnProbe && p.Probe.Usage.Root.Unlinked && !p.Top.Remote():
+	case p.OwnProbe && deletedLocally(p.Top.Entry, *p.Probe):
 		return faulty(volume.Health{Reason: event.Deleted, Error: watcher.ErrDeleted.Error()})
 	case p.SubmountProbe != nil:
 		return faulty(volume.Health{Reason: event.SubmountFailed, Error: p.SubmountProbe.Err.Error()})
@@ -139,6 +139,12 @@ func answered(p *observed.Path, file string) observed.Status {
 		return unknown("the probe file " + file + " was there and is gone; either someone has removed it, or the volume's data is gone")
 	}
 	return observed.Status{Condition: volume.Healthy}
+}
+
+// deletedLocally is for filesystems that go on answering for a deleted directory. FUSE and network
+// clients give an error for one, and also drop the name of a directory that they merely failed to look up.
+func deletedLocally(e mount.Entry, result watcher.Result) bool {
+	return result.Usage.Root.Unlinked && !e.Remote()
 }
 
 func healthOf(result watcher.Result) volume.Health {

@@ -57,12 +57,14 @@ func bind(p *observed.Path, b *observed.Bind, superseded []uint64) {
 		b.Health = p.Status.Health
 	case b.Bare:
 		b.Health = volume.Health{Reason: event.StaleBind, Error: b.Path + " holds a directory of the node's disk"}
+	case b.Unused && !differs && health.Reason != event.Stale: // kubelet binds its directory anew when it is next needed
+		b.Health = volume.Health{}
 	case health.Faulty() && (health.Reason != event.AccessDenied || (differs && b.Verified && p.Status.Works())) && (differs || b.OwnProbe):
 		b.Health = holdsOld(b.Path, ": "+health.Error)
 		b.HungSince = health.HungSince
 	case placeholder, differs && ((b.Verified && p.Status.Works()) || b.Enclosed || slices.Contains(superseded, b.Device)):
 		b.Health = holdsOld(b.Path, "")
-	case b.OwnProbe && result.Usage.Root.Unlinked && b.SubPath != ".":
+	case b.OwnProbe && deletedLocally(b.Entry, result) && b.SubPath != ".":
 		b.Health = volume.Health{Reason: event.StaleBind, Error: b.Path + " holds a directory that has been deleted"}
 	case result.Err == nil, !differs && !b.Entry.IsNFS():
 		b.Health = volume.Health{}

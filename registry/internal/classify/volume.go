@@ -63,7 +63,7 @@ func Volume(paths []*observed.Path, before Before) Result {
 		} else {
 			r.Condition, r.Health = volume.Unhealthy, health
 		}
-	case open && slices.ContainsFunc(counted, func(p *observed.Path) bool { return !p.Status.Works() && p.Top.Type != "" }):
+	case open && slices.ContainsFunc(counted, func(p *observed.Path) bool { return !p.Status.Answers() && p.Top.Type != "" }):
 		// Only an answer ends an outage.
 	case slices.ContainsFunc(paths, func(p *observed.Path) bool { return p.Fault.Faulty() }):
 		r.Condition, r.Health = volume.Impaired, volume.Health{}

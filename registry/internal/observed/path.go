@@ -65,6 +65,8 @@ type Bind struct {
 	PID int
 	// New is true if no earlier check tied it to the volume, and Inferred if nothing but its likeness does.
 	New, Inferred bool
+	// Unused is true for one of kubelet's binds that no container has, as after an init container.
+	Unused bool
 	// Probe is its filesystem's answer, and OwnProbe is true if this very bind was asked, or one of the same directory.
 	Probe    *watcher.Result
 	OwnProbe bool
@@ -118,7 +120,8 @@ func (p *Path) Mount() volume.Mount {
 	m := volume.Mount{
 		Kind: p.Kind, Path: p.Path, Name: p.Name, Ephemeral: p.Ephemeral, Linked: p.Link.Is, StagedAt: p.StagedAt,
 		Type: last.Type, Device: p.Top.Device, BlockBacked: last.BlockBacked(), Server: last.Server(),
-		Empty: p.EmptyTmpfs(), Unmounting: p.State == Unpublishing, Unknown: !p.Status.Works() && !p.Status.Faulty(),
+		ReadOnly: mount.HasOption(last.Options, "ro") && !last.ReadOnly(),
+		Empty:    p.EmptyTmpfs(), Unmounting: p.State == Unpublishing, Unknown: !p.Status.Works() && !p.Status.Faulty(),
 	}
 	if p.Status.Faulty() {
 		m.Health = p.Status.Health

@@ -106,10 +106,15 @@ type Status struct {
 	Condition volume.Condition
 	// Health has only an Error if the condition is Unknown.
 	volume.Health
+	// Refused is true for an Unknown path whose server is there, and has never let the monitor in.
+	Refused bool
 }
 
 // Works reports whether the path has answered, and nothing is wrong with it.
 func (s Status) Works() bool { return s.Condition == volume.Healthy }
+
+// Answers reports whether the path works, as far as the monitor is allowed to see.
+func (s Status) Answers() bool { return s.Works() || s.Refused }
 
 // Genuine returns the last mount at the path that was the volume.
 func (h Host) Genuine() mount.Entry {

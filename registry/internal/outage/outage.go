@@ -59,6 +59,10 @@ func (t *Tracker) Advance(now *volume.Volume, result classify.Result, paths []*o
 	if now.Condition == volume.Unhealthy {
 		events = t.keepOpen(now, paths)
 	}
+	if o := t.open; o != nil && !o.daemonDied && slices.ContainsFunc(paths, func(p *observed.Path) bool { return p.DaemonDied }) {
+		o.daemonDied = true
+		events = append(events, event.WritesMayBeLost{Volume: o.subject})
+	}
 	if unknown := result.Unknown != ""; unknown != t.unknown {
 		if t.unknown = unknown; unknown {
 			events = append(events, event.VolumeUnknown{Volume: now.Subject(now.Pods()), Error: result.Unknown})
@@ -86,10 +90,6 @@ func (t *Tracker) keepOpen(now *volume.Volume, paths []*observed.Path) (events [
 	o.subject = now.Subject(slices.Compact(pods))
 	if opening {
 		events = append(events, event.VolumeUnhealthy{Volume: o.subject, Error: now.Error})
-	}
-	if !o.daemonDied && slices.ContainsFunc(paths, func(p *observed.Path) bool { return p.DaemonDied }) {
-		o.daemonDied = true
-		events = append(events, event.WritesMayBeLost{Volume: o.subject})
 	}
 	return events
 }

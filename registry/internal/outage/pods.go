@@ -58,7 +58,8 @@ func (t *podTracker) advance(now volume.Volume, paths []*observed.Path) (events 
 	return events
 }
 
-// recovered is false for a pod that has no fault only because it has no container: it may be about to leave.
+// recovered is false for a pod that has no fault only because no container has the volume: it may be about to leave.
 func recovered(p *observed.Path) bool {
-	return !p.Fault.Faulty() && !p.Faulty() && p.Status.Works() && !p.Leaving() && (p.Running() || !p.Started.IsZero())
+	used := !p.Started.IsZero() || slices.ContainsFunc(p.Binds, func(b volume.Bind) bool { return b.Container.ID != "" })
+	return !p.Fault.Faulty() && !p.Faulty() && p.Status.Answers() && !p.Leaving() && used
 }

@@ -19,6 +19,9 @@ func trackOldMounts(p *observed.Path) {
 		}
 		// Dead is not stored, and a stale NFS mount has its successor's device. One that works is replaced only with a volume above it.
 		dead := was.Dead || (mount.Entry{Type: was.Type}.IsNFS() && !was.Enclosed)
+		// A daemon ends with its last mount, even if it has writes to upload.
+		p.DaemonDied = p.DaemonDied || (mount.Entry{Type: was.Type}.IsFUSE() && !was.Dead && !p.Top.ReadOnly() &&
+			slices.ContainsFunc(p.Seen, func(now observed.Bind) bool { return now.Same(was) && now.Device != was.Device }))
 		old = slices.DeleteFunc(old, func(m observed.OldMount) bool { return m.MountID == was.MountID })
 		old = append(old, observed.OldMount{Container: was.Container.ID, Path: was.Path, MountID: was.MountID, Device: was.Device, Dead: dead})
 	}

@@ -92,22 +92,27 @@ func (s *search) run(ctx context.Context, pod proc.Pod, mounts map[int]uint64) (
 	if s.busy.Swap(true) {
 		return nil, false
 	}
-	done := make(chan []proc.Reference, 1)
+	type result struct {
+		held   []proc.Reference
+		failed bool
+	}
+	done := make(chan result, 1)
 	go func() { // it ends with its last read, which no context can cut short
-		var found []proc.Reference
+		var r result
 		for _, c := range pod.Containers {
 			for _, pid := range c.PIDs {
-				found = append(found, proc.References(pid, mounts)...)
+				found, err := proc.References(pid, mounts)
+				r.held, r.failed = append(r.held, found...), r.failed || err != nil
 			}
 		}
 		s.busy.Store(false)
-		done <- found
+		done <- r
 	}()
 	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	select {
-	case held = <-done:
-		return held, true
+	case r := <-done:
+		return r.held, !r.failed
 	case <-ctx.Done():
 		return nil, false
 	}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/registry/internal/observed"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -34,8 +35,10 @@ func (f *Finder) Update(ctx context.Context, p *observed.Path, outage Outage) (r
 		p.Refusal = volume.PodFault{}
 	}
 	var replaced bool
-	if p.Status.Works() && p.Replaced {
-		replaced, p.Replaced, p.Epoch = outage.ID != "", false, p.Epoch+1
+	if p.Status.Answers() && p.Replaced {
+		// A driver may mount one thing and then another while it publishes. That is before the pod has either.
+		inUse := p.Running() || p.Processes.Sandboxed || !p.Started.IsZero() || p.State == observed.Published
+		replaced, p.Replaced, p.Epoch = outage.ID != "" || (inUse && p.Root != watcher.Root{}), false, p.Epoch+1
 	}
 	noteRoot(p, replaced)
 	trackOldMounts(p)
