@@ -162,6 +162,7 @@ func TestProcessWhoseEnvironmentNamesThePathProlongsTheWait(t *testing.T) {
 	b.skipped(v, event.MountPending)
 	b.requireNoTeardown(v)
 
+	b.driver.Clear()
 	stop()
 	node.Await[event.VolumeRecovered](b.monitor, v.Match)
 	reads(t, c, "/data/file", "root")
