@@ -187,6 +187,7 @@ func TestKubeletsUnpublishWaitsForAMountThatMayFollow(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=20ms", "--mount-wait=1h", "--call-timeout=1h")
 	v, pod, _ := b.app()
 	late := b.lateDaemon(v)
+	b.awaitTicks(3)  // The OK has reached the monitor. An earlier unpublish would cancel the call.
 	b.driver.Clear() // Kubelet's own unpublish may meet the mount, so this driver deletes nothing.
 	deleted := make(chan error, 1)
 	go func() { deleted <- pod.TryDelete() }()
