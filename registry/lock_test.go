@@ -1,9 +1,11 @@
 package registry
 
 import (
+	"context"
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -38,4 +40,40 @@ func TestUnmountWaitsForAProbeToLetGo(t *testing.T) {
 	require.NoError(t, err)
 	assert.True(t, released.Load())
 	end(true)
+}
+
+// Counted twice, one call's end would let a repair begin in the middle of another call.
+func TestSecondEndOrReleaseDoesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		volumes, err := NewVolumes(VolumeOptions{})
+		require.NoError(t, err)
+		call := Call{Volume: volume.ID{Driver: "d", Handle: "v"}, Kind: volume.Target, Path: t.TempDir()}
+		acquire := func() (*Lease, error) {
+			ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+			t.Cleanup(cancel)
+			_, lease, err := volumes.Acquire(ctx, call.Volume)
+			return lease, err
+		}
+		endFirst, err := volumes.Begin(t.Context(), call)
+		require.NoError(t, err)
+		endSecond, err := volumes.Begin(t.Context(), call)
+		require.NoError(t, err)
+
+		endFirst(true)
+		endFirst(false)
+		_, err = acquire()
+		require.ErrorIs(t, err, context.DeadlineExceeded, "the second call is still under way")
+
+		endSecond(true)
+		endSecond(true)
+		first, err := acquire()
+		require.NoError(t, err)
+		first.Release()
+		second, err := acquire()
+		require.NoError(t, err)
+		defer second.Release()
+		first.Release()
+		_, err = acquire()
+		require.ErrorIs(t, err, context.DeadlineExceeded, "the second lease is still held")
+	})
 }

@@ -29,6 +29,8 @@ type library struct {
 	volumes *registry.Volumes
 	paused  atomic.Bool
 	latest  atomic.Pointer[volume.Volume]
+	// noMount has the Mounter leave its Mount function out.
+	noMount atomic.Bool
 
 	mu     sync.Mutex
 	events []event.Event
@@ -52,6 +54,9 @@ func (l *library) run(opts registry.VolumeOptions) {
 		Heals:  func(string) bool { return true },
 		Policy: func() repair.Policy { return repair.Policy{Paused: l.paused.Load()} },
 		Mounter: func(_ context.Context, v volume.Volume) (repair.Mounter, error) {
+			if l.noMount.Load() {
+				return repair.Mounter{}, nil
+			}
 			return repair.Mounter{Mount: func(ctx context.Context, m volume.Mount, _ repair.Alternative) error {
 				return mountThrough(ctx, client, v, m)
 			}}, nil
@@ -213,4 +218,21 @@ func TestLibrarySaysWhichPathsContainersWereNotExamined(t *testing.T) {
 	assert.Equal(t, []string{path}, awaitEmitted[event.VolumeRecovered](l).Unexamined)
 	_, err := os.ReadFile(path + "/file")
 	assert.NoError(t, err)
+}
+
+func TestMounterWithoutMountFailsTheAttemptAndDetachesNothing(t *testing.T) {
+	l := newLibrary(t, driver.Config{Mode: driver.Direct})
+	v, _, c := l.app()
+	l.noMount.Store(true)
+	l.run(registry.VolumeOptions{KubeletDir: l.KubeletDir})
+	l.awaitHealthy()
+	before := l.Mounts()
+
+	v.KillDaemon()
+	assert.Contains(t, awaitEmitted[event.RemountFailed](l).Error, "no Mount function")
+	assert.Equal(t, before, l.Mounts())
+
+	l.noMount.Store(false)
+	awaitEmitted[event.VolumeRecovered](l)
+	reads(t, c, "/data/file", "root")
 }
