@@ -22,7 +22,7 @@ build: ## Build bin/csi-medic
 bin/testbed: FORCE
 	$(GO_BUILD) -o $@ ./test/cmd/testbed
 
-demo: build bin/testbed ## Break a provider socket and a mount, and watch both being mended
+demo: build bin/testbed ## Break a provider socket and a mount, and watch both being repaired
 	@$(GO_BUILD) -o bin/demo ./test/demo
 	@CSI_MEDIC_TEST_BIN=bin bin/demo
 

@@ -67,7 +67,7 @@ func (d decision) includes(earlier decision) bool {
 // mayDetachForGood refuses to end the local tunnel of a mount that may yet answer, unless every bind of it can be
 // replaced. A container that kept the old mount would hang for good, where it might have hung for a while.
 func mayDetachForGood(v volume.Volume, d decision) error {
-	const final = "detaching %s ends its local tunnel for good, and pod %s could not be given the new mount: %v"
+	const final = "detaching %s ends its local tunnel permanently, and pod %s could not be given the new mount: %v"
 	for _, planned := range d.remount {
 		m, _ := v.MountAt(planned.Path)
 		if !remount.DetachIsFinal(m) || !remount.MayHoldWrites(m) {

@@ -54,7 +54,7 @@ func (d *driverLocks) acquire(driver string) (release func(), err error) {
 	if lock.unlock == nil {
 		lock.unlock, err = statefile.TryLock(filepath.Join(d.stateDir, "locks", url.PathEscape(driver)+".lock"))
 		if errors.Is(err, statefile.ErrLocked) {
-			return nil, skipf(event.OtherHealer, "another monitor on this node heals driver %s", driver)
+			return nil, skipf(event.OtherHealer, "another monitor on this node repairs driver %s", driver)
 		} else if err != nil {
 			return nil, err
 		}

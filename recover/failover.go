@@ -121,8 +121,8 @@ func noServer(hung volume.Mount, refusals []string) *Skip {
 	switch {
 	case mount.IsTunnel(hung.Server):
 		return skipf(event.LocalTunnel, "%s", strings.Join(append([]string{
-			hung.Server + " is a local tunnel, whose answer says nothing of the server, and detaching is final: " +
-				"it takes an alternative whose address answers"}, refusals...), "; "))
+			hung.Server + " is a local tunnel, whose answer says nothing of the server, and detaching cannot be undone: " +
+				"a repair needs an alternative whose address answers"}, refusals...), "; "))
 	case len(refusals) > 0:
 		return skipf(event.ServerDown, "%s", strings.Join(refusals, "; "))
 	case mount.Entry{Type: hung.Type}.IsFUSE():

@@ -83,23 +83,23 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		j.retry.reset()
 		j.outage.selfRepairing = false
 	}
-	heals := j.healer.opts.Heals(j.id.Driver)
+	repairs := j.healer.opts.Heals(j.id.Driver)
 	if !j.loaded {
 		j.loaded = j.journal.Load() == nil
 	}
-	// What this monitor began by hand it also finishes; what another did, only if it heals the driver.
-	finishes := j.loaded && (heals || j.triedByHand)
+	// What this monitor began by hand it also finishes; what another did, only if it repairs the driver's volumes.
+	finishes := j.loaded && (repairs || j.triedByHand)
 
 	if left := j.outage.leftAs; left != "" && left != faultsOf(v) {
 		j.retry.notBefore = time.Time{} // the wait was for another state of things
 	}
-	d := decide(j.healer.situation(v, heals, &j.journal.Journal, &j.outage))
+	d := decide(j.healer.situation(v, repairs, &j.journal.Journal, &j.outage))
 	if d.skip != nil {
 		j.outage.skipped(v, d.skip, d.empty())
 	}
 	if time.Now().After(j.retry.notBefore) && (!d.empty() || (finishes && needsRecovery(&j.journal.Journal, v))) {
 		t := recoveryOnly
-		if heals {
+		if repairs {
 			t = automatic
 		}
 		a, err := j.attempt(ctx, t)

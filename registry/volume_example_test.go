@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 // A driver that restarts says where its volumes belong, and learns that one has lost its mount.
@@ -21,8 +22,8 @@ func ExampleVolumes_Expect() {
 	if err != nil {
 		log.Fatal(err)
 	}
-	volumes.Expect(registry.VolumeID{Driver: "s3.example", Handle: "data"}, registry.Target, target)
-	found, err := volumes.Survey(context.Background()) // Run would keep looking
+	volumes.Expect(volume.ID{Driver: "s3.example", Handle: "data"}, volume.Target, target)
+	found, err := volumes.Survey(context.Background()) // Run would keep checking
 	if err != nil {
 		log.Fatal(err)
 	}

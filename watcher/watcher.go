@@ -25,10 +25,10 @@ type Options struct {
 	Events event.Sink
 }
 
-// Run gives hints to look until ctx ends. Calls to look never overlap, and the
+// Run gives hints to handle until ctx ends. Calls to handle never overlap, and the
 // first is a Poll, made once every source is either watching or degraded.
-// Sources wait while look runs, so it should return quickly.
-func Run(ctx context.Context, opts Options, look func(Hint)) {
+// Sources wait while handle runs, so it should return quickly.
+func Run(ctx context.Context, opts Options, handle func(Hint)) {
 	if opts.PollInterval <= 0 {
 		opts.PollInterval = DefaultPollInterval
 	}
@@ -36,7 +36,7 @@ func Run(ctx context.Context, opts Options, look func(Hint)) {
 	give := func(h Hint) {
 		mu.Lock()
 		defer mu.Unlock()
-		look(h)
+		handle(h)
 	}
 
 	var running, starting sync.WaitGroup
@@ -47,7 +47,7 @@ func Run(ctx context.Context, opts Options, look func(Hint)) {
 		running.Go(func() { s.keepWatching(ctx, opts.Events, give, sync.OnceFunc(starting.Done)) })
 	}
 	starting.Wait()
-	look(Hint{Kind: Poll})
+	handle(Hint{Kind: Poll})
 	mu.Unlock()
 
 	tick := time.NewTicker(opts.PollInterval)

@@ -321,7 +321,7 @@ func TestNothingIsMountedAfterAnUncertainUnpublish(t *testing.T) {
 	b.driver.Inject(driver.Fault{Kind: driver.FromMemory, Method: driver.Publish, Times: 1}, driver.Fault{Kind: driver.Wipe},
 		driver.Fault{Kind: driver.LandLate, Method: driver.Unpublish, Times: 1})
 	v.KillDaemon()
-	assert.Contains(t, node.AwaitCount[event.RemountFailed](b.monitor, 2)[1].Error, "may still land")
+	assert.Contains(t, node.AwaitCount[event.RemountFailed](b.monitor, 2)[1].Error, "may still take effect")
 	b.driver.Release()
 	node.Await[event.VolumeRecovered](b.monitor)
 	reads(t, c, "/data/dir/file", "sub")

@@ -33,7 +33,7 @@ func TestNextStartFinishesARepairKilledAtAnyCall(t *testing.T) {
 				b.driver.Release()
 				b.driver.AwaitIdle()
 
-				b.start("--call-timeout=500ms") // which bounds the wait for the lost call to land
+				b.start("--call-timeout=500ms") // which bounds the wait for the lost call to take effect
 				eventuallyReads(t, c, "/data/file", "root")
 				eventuallyReads(t, c, "/sub/file", "sub")
 				awaitShape(t, host, b.Mounts)

@@ -16,7 +16,7 @@ import (
 const module = "github.com/csi-medic/csi-medic"
 
 // The module is a driver's, outside the checkout. It has our requirements, so that it needs no network.
-func TestAnotherModuleImportsThePublicPackagesAndMendsAMount(t *testing.T) {
+func TestAnotherModuleImportsThePublicPackagesAndRepairsAMount(t *testing.T) {
 	sandbox.Need(t)
 	t.Parallel()
 	root, err := filepath.Abs("../..")

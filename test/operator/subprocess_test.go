@@ -82,7 +82,7 @@ func TestDriverRunsTheMonitorAndStartsItAgain(t *testing.T) {
 	assert.Empty(t, b.sockets(), "it was stopped, not killed")
 }
 
-func TestMonitorEndsWithAKilledDriverAndTheNextMendsItsVolumes(t *testing.T) {
+func TestMonitorEndsWithAKilledDriverAndTheNextRepairsItsVolumes(t *testing.T) {
 	b := newParentBed(t)
 	v, _, c := b.app("")
 	b.awaitVolume(v, healthy)

@@ -40,7 +40,7 @@ type OpenOutage struct {
 	Downtime Duration `json:"downtime"`
 }
 
-// WatchDegraded says that an event source failed. Polling covers for it, and it is retried.
+// WatchDegraded says that an event source failed. Polling takes its place, and it is retried.
 type WatchDegraded struct {
 	Source Source `json:"source"`
 	Path   string `json:"path,omitempty"`
@@ -89,7 +89,7 @@ func (MonitorStarted) Summary() string { return "Monitor started" }
 func (Heartbeat) Summary() string { return "Monitor is running" }
 
 // Summary implements Event.
-func (WatchDegraded) Summary() string { return "An event source failed; polling covers for it" }
+func (WatchDegraded) Summary() string { return "An event source failed; polling takes its place" }
 
 // Summary implements Event.
 func (WatchRestored) Summary() string { return "An event source works again" }

@@ -48,7 +48,7 @@ type VolumeRecovered struct {
 	Unexamined []string `json:"unexamined,omitempty"`
 }
 
-// VolumeUnknown says why a volume's health cannot be told. It comes once each time that this begins.
+// VolumeUnknown says why a volume's health is unknown. It comes once each time that this begins.
 type VolumeUnknown struct {
 	Volume
 	Error string `json:"error"`
@@ -162,7 +162,7 @@ func (FilesLeftBehind) Summary() string { return "Files lie on the node's disk u
 func (PodEvicted) Summary() string { return "Pod evicted" }
 
 // Summary implements Event.
-func (VolumeUnknown) Summary() string { return "Volume's health cannot be told" }
+func (VolumeUnknown) Summary() string { return "Volume's health is unknown" }
 
 // Summary implements Event.
 func (WritesMayBeLost) Summary() string {

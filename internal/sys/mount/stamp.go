@@ -27,7 +27,7 @@ func (s *Stamp) Renew() {
 }
 
 // Changed reports whether anything was mounted, unmounted or remounted since
-// Renew. In doubt, and before the first Renew, it says yes.
+// Renew. If it cannot tell, and before the first Renew, it says yes.
 func (s *Stamp) Changed() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()

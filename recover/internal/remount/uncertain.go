@@ -31,7 +31,7 @@ func (e PendingError) Error() string {
 // MayMount says why no call may mount now.
 func MayMount(j *journal.Journal, callTimeout time.Duration) error {
 	if anyUnderWay(j.Unmounting, callTimeout) {
-		return errors.New("an unpublish or unstage that timed out may still land, and could delete the files of a new mount")
+		return errors.New("an unpublish or unstage that timed out may still take effect, and could delete the files of a new mount")
 	}
 	return anyPending(j.Mounting)
 }

@@ -18,11 +18,11 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// errNoNewMount is a driver's OK from memory.
+// errNoNewMount says that a driver answered OK, as for a mount that it remembers, and mounted nothing.
 var errNoNewMount = errors.New("the driver answered OK and made no new mount")
 
 // verifyCall goes by what is at the path. A mount whose answer is late counts if
-// it works. One that the driver has disowned may be half made, and is detached.
+// it works. One whose call failed may be half made, and is detached.
 func (r *Remount) verifyCall(ctx context.Context, m volume.Mount, began time.Time, failure error) error {
 	op := journal.Uncertain{Site: journal.SiteOf(m), At: time.Now(), Began: began, Server: r.Driver.Server}
 	if failure == nil {
@@ -30,7 +30,7 @@ func (r *Remount) verifyCall(ctx context.Context, m volume.Mount, began time.Tim
 		if err == nil {
 			return r.verify(ctx, m)
 		}
-		// No wait is proof, so a mount is looked for in any case.
+		// The mount may still come after any wait, so it is looked for in any case.
 		op.Pending = !errors.Is(err, errNoNewMount)
 		op.TimedOut = op.Pending
 		if r.Journal.AddMounting(op); op.Pending {
@@ -87,7 +87,7 @@ func (r *Remount) awaitMount(m volume.Mount, began time.Time) error {
 	}
 }
 
-// verify believes no OK.
+// verify checks that a working mount is at the path, whatever the driver has answered.
 func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
 	if point, err := mount.Stat(m.Path); err != nil {
 		return err
