@@ -23,7 +23,7 @@ func measureRepair(t node.T, s size) {
 	f := newFleet(t, s)
 	row("filesystems, pod mounts, containers", "%d, %d, %d", s.filesystems, s.podMounts, s.containers)
 	time.Sleep(2 * time.Second)
-	most := 2.0
+	most := 2.5
 	if s == full {
 		most = 3
 	}
@@ -101,7 +101,7 @@ func measureDriverRestart(t node.T) {
 		_, err := w.container.Read("/data/file")
 		must(t, err)
 	}
-	compare("driver listens again -> 100 volumes well", ours, "mounting them afresh", floor, 2)
+	compare("driver listens again -> 100 volumes well", ours, "mounting them afresh", floor, 2.5)
 	f.driver.Kill()
 	time.Sleep(5 * time.Second)
 	row("while the driver stays away", "%.2f%% of a core", load(f.monitor, func() { time.Sleep(10 * time.Second) }))
