@@ -190,6 +190,7 @@ func (l *Lease) Supersede(devices []uint64) {
 //
 // Deprecated: Use Refresh.
 func (l *Lease) Verify(ctx context.Context) (volume.Volume, error) {
+	l.volumes.findContainers()
 	return l.Refresh(ctx, Report{Superseded: l.volumes.checker.memoryOf(l.tracked).superseded})
 }
 

@@ -23,6 +23,8 @@ type Lease struct {
 	tracked  *tracked
 	cancel   context.CancelCauseFunc
 	released sync.Once
+	// refreshed is true if the last Refresh came to its end.
+	refreshed bool
 }
 
 // Report is all that a repair tells the inventory: what it has done so far.
@@ -67,7 +69,7 @@ func (v *Volumes) Acquire(ctx context.Context, id volume.ID) (context.Context, *
 	return nil, nil, err
 }
 
-// Release ends the lease, and has the volume checked. A second call does nothing.
+// Release ends the lease, and has the volume checked unless Refresh has. A second call does nothing.
 func (l *Lease) Release() {
 	l.released.Do(func() {
 		<-l.tracked.turn
@@ -82,7 +84,9 @@ func (l *Lease) letGo() {
 	defer inv.mu.Unlock()
 	l.tracked.lease = nil
 	l.tracked.free()
-	inv.wake(l.tracked)
+	if !l.refreshed {
+		inv.wake(l.tracked)
+	}
 }
 
 // Refresh takes a repair's report, and returns the volume as it is now: after a reading of
@@ -92,11 +96,18 @@ func (l *Lease) Refresh(ctx context.Context, report Report) (volume.Volume, erro
 	memory := v.checker.memoryOf(l.tracked)
 	memory.superseded = slices.Clone(report.Superseded)
 	memory.outages.Repaired(report.Action, 0, 0)
-	v.findContainers()
+	// No container starts on a dead mount. One that started just before is found once there is a new mount to give it.
+	if last, _ := v.Get(l.tracked.id); report.Action != "" || last.Reason != event.Disconnected {
+		v.findContainers()
+	}
+	l.refreshed = false
 	if err := cmp.Or(context.Cause(ctx), v.scanner.refresh()); err != nil {
 		return volume.Volume{}, err
 	}
-	return v.checker.check(ctx, l.tracked, report.Refused), context.Cause(ctx)
+	v.scheduler.serve(l.tracked)
+	now := v.checker.check(ctx, l.tracked, report.Refused)
+	l.refreshed = ctx.Err() == nil
+	return now, context.Cause(ctx)
 }
 
 // Probe asks one mount, with the inventory's probe and timeout. A target with a Device shares

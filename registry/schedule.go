@@ -25,6 +25,8 @@ type schedule struct {
 	working bool
 	// queued is true while poll has the volume in line.
 	queued bool
+	// served is true if a lease has had a check made since one was last wanted.
+	served bool
 	// woken is when anything but the poll last asked for a check.
 	woken time.Time
 	alarm *time.Timer
@@ -61,6 +63,13 @@ func (s *scheduler) forgetIdle(volumes []*tracked) {
 	}
 }
 
+// serve lets a check that the caller is about to make stand for the one that is wanted.
+func (s *scheduler) serve(vol *tracked) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	vol.schedule.served = true
+}
+
 // wakeIn replaces any earlier call's wait.
 func (s *scheduler) wakeIn(vol *tracked, wait time.Duration) {
 	s.mu.Lock()
@@ -77,7 +86,7 @@ func (s *scheduler) request(vol *tracked) <-chan struct{} {
 	if ctx == nil {
 		return nil
 	}
-	if plan.wanted == nil {
+	if plan.served = false; plan.wanted == nil {
 		plan.wanted = make(chan struct{})
 	}
 	if !plan.working {
@@ -96,11 +105,13 @@ func (s *scheduler) work(ctx context.Context, vol *tracked) {
 		case vol.turn <- struct{}{}:
 		}
 		s.mu.Lock()
-		done, idleFor := plan.wanted, time.Since(plan.woken)
+		done, served, idleFor := plan.wanted, plan.served, time.Since(plan.woken)
 		plan.wanted = nil
 		s.mu.Unlock()
 
-		s.check(ctx, vol, idleFor)
+		if !served {
+			s.check(ctx, vol, idleFor)
+		}
 		<-vol.turn
 		close(done)
 

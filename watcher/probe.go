@@ -55,10 +55,11 @@ func Probe(target Target, released func()) (usage Usage, err error) {
 	}
 	if cloned {
 		released()
+		// Closing a clone waits for an RCU grace period, and for the server if the mount has gone meanwhile. The answer does not.
+		defer func() { go root.Close() }()
+	} else {
+		defer root.Close()
 	}
-	// For a clone this waits for an RCU grace period. It waits for the server only if
-	// the mount has gone meanwhile, and the probe then counts as outstanding for longer.
-	defer root.Close()
 	if err := target.confirm(root, cloned); err != nil {
 		return Usage{}, err
 	}

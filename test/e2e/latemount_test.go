@@ -254,3 +254,21 @@ func TestMountThatComesAfterTheWaitIsNotLeftStacked(t *testing.T) {
 	eventuallyReads(t, c, "/data/file", "root")
 	awaitShape(t, host, b.Mounts)
 }
+
+func TestUnpublishThatCutsTheCallOffWaitsForTheDaemonThatItStarted(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=20ms", "--mount-wait=1h", "--call-timeout=1h")
+	v, pod, _ := b.app()
+	b.driver.Inject(driver.Fault{Kind: driver.MountLate, VolumeID: v.Handle, Times: 1},
+		driver.Fault{Kind: driver.HoldAfter, Method: driver.Publish, VolumeID: v.Handle, Times: 1})
+	v.KillDaemon()
+	b.driver.AwaitHeld()
+	late, deleted := v.Daemons()[0], make(chan error, 1)
+	go func() { deleted <- pod.TryDelete() }()
+	b.driver.AwaitIdle()
+	b.awaitTicks(5)
+	b.requireNoTeardown(v)
+
+	require.NoError(t, late.Resume())
+	require.NoError(t, <-deleted)
+	assert.Empty(t, b.Mounts())
+}

@@ -14,7 +14,6 @@ type namespace struct {
 	pid   int
 	inode uint64
 	file  *os.File // nil for the host's
-	root  *os.File
 }
 
 // openNamespace refuses a container in which a bind cannot be matched exactly.
@@ -25,8 +24,7 @@ func openNamespace(bind volume.Bind) (*namespace, error) {
 	case mount.HasOption(bind.Options, "idmapped"):
 		return nil, refusef(event.IDMapped, "%s is an ID-mapped mount", bind.Path)
 	case bind.Container.ID == "":
-		root, err := mount.Open("/")
-		return &namespace{pid: os.Getpid(), root: root}, err
+		return &namespace{pid: os.Getpid()}, nil
 	case !mount.CanRestrict():
 		return nil, refusef(event.KernelTooOld, "replacing a mount in a container needs Linux 5.12")
 	}
@@ -38,14 +36,9 @@ func openNamespace(bind volume.Bind) (*namespace, error) {
 			continue
 		}
 		if !proc.SharesUserNamespace(pid) && ns.alive() {
-			// A mount that we attach would not have its flags locked against the container's root.
-			err = refusef(event.IDMapped, "the container has a user namespace of its own")
-		} else { // not the process's own root, which a chroot may have moved
-			err = ns.within(func(mount.Namespace) (err error) { ns.root, err = mount.Open("/"); return err })
-		}
-		if err != nil {
 			ns.close()
-			return nil, err
+			// A mount that we attach would not have its flags locked against the container's root.
+			return nil, refusef(event.IDMapped, "the container has a user namespace of its own")
 		}
 		return ns, nil
 	}
@@ -66,7 +59,4 @@ func (n *namespace) table() mount.Table {
 	return table
 }
 
-func (n *namespace) close() {
-	_ = n.root.Close() // nil is harmless
-	_ = n.file.Close()
-}
+func (n *namespace) close() { _ = n.file.Close() } // nil is harmless

@@ -94,17 +94,23 @@ func (r Replacer) Replace(ctx context.Context, req Request) error {
 	if req.Resumed {
 		s.OldID, extra = 0, len(ns.table().Pile(bind.Path))-bind.Layers
 	}
-	if s.Parent, err = r.open(ctx, ns.root, filepath.Dir(bind.Path)); err == nil {
-		err = ns.within(func(inside mount.Namespace) error {
-			if err := ctx.Err(); err != nil { // a step above outlasted the attempt
-				return err
-			}
-			if extra > 0 && s.Pop(inside) != nil {
-				return ErrGone
-			}
-			return s.Do(inside)
-		})
-	}
+	err = ns.within(func(inside mount.Namespace) error {
+		root, err := mount.Open("/") // the namespace's, where a chroot may have moved the process's own
+		if err != nil {
+			return err
+		}
+		defer root.Close()
+		if s.Parent, err = r.open(ctx, root, filepath.Dir(bind.Path)); err != nil {
+			return err
+		}
+		if err := ctx.Err(); err != nil { // a step above outlasted the attempt
+			return err
+		}
+		if extra > 0 && s.Pop(inside) != nil {
+			return ErrGone
+		}
+		return s.Do(inside)
+	})
 	switch {
 	case errors.Is(err, swap.ErrSubmount):
 		return &Refusal{Cause: event.NestedMountLost, Detail: err.Error(), HalfDone: true}

@@ -42,8 +42,13 @@ func (r *Remount) verifyCall(ctx context.Context, m volume.Mount, began time.Tim
 	if r.Journal.AddMounting(op); !op.TimedOut {
 		return errors.Join(failure, r.giveUp(m))
 	}
-	if err := r.verify(ctx, m); err == nil || errors.Is(err, ErrNewMountHangs) {
-		return err
+	if ctx.Err() != nil {
+		r.awaitStarted(m, began)
+	}
+	if Mounted(journal.SiteOf(m)) {
+		if err := r.verify(ctx, m); err == nil || errors.Is(err, ErrNewMountHangs) {
+			return err
+		}
 	}
 	return failure
 }
@@ -87,13 +92,20 @@ func (r *Remount) awaitMount(m volume.Mount, began time.Time) error {
 	}
 }
 
-// verify checks that a working mount is at the path, whatever the driver has answered.
-func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
-	if point, err := mount.Stat(m.Path); err != nil {
-		return err
-	} else if !point.Mounted {
-		return errNoNewMount
+// awaitStarted is for a call that kubelet's unpublish has cut off. If the driver has started
+// a daemon all the same, that unpublish must not meet its mount halfway.
+func (r *Remount) awaitStarted(m volume.Mount, began time.Time) {
+	for end := time.Now().Add(r.Driver.MountWait); time.Now().Before(end) && !Mounted(journal.SiteOf(m)) && startedFor(m.Path, began) != ""; {
+		select {
+		case <-r.Stopping:
+			return
+		case <-time.After(processesEvery):
+		}
 	}
+}
+
+// verify probes what has been mounted at the path.
+func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
 	result := r.Lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path})
 	works := result.Reason == "" || result.Reason == event.AccessDenied // the check that follows classifies one that says nothing
