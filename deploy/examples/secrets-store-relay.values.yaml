@@ -6,7 +6,7 @@
 #      linux:
 #        additionalProvidersDirs:
 #        - /var/lib/csi-medic/providers
-#        - /var/run/secrets-store-csi-providers
+#        - /etc/kubernetes/secrets-store-csi-providers
 #
 # Undo these in the opposite order. See docs/relay.md.
 providers:
