@@ -20,6 +20,8 @@ func TestMonitorItselfSendsNoRequestToAVolume(t *testing.T) {
 		b := newBed(t, config, "--poll-interval=20ms", "--reopen-grace=1ms", "--probe-timeout=2s", "--hang-grace=1ms")
 		b.restart(b.configure(withProbeFile + anywhere(true)))
 		outer, inner := b.volume(), b.volume()
+		outer.SetBackend(filesystem.Faults{RecordCallers: true})
+		inner.SetBackend(filesystem.Faults{RecordCallers: true})
 		outer.Seed("deep/er/cache/x", "hidden")
 		outer.Seed("deep/er/inner/x", "hidden")
 		pod := b.NewPod(outer, inner)

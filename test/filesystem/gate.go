@@ -28,6 +28,8 @@ const (
 
 // Faults says how a daemon misbehaves. The zero value is a healthy daemon.
 type Faults struct {
+	// RecordCallers fills Stats.Callers, which slows the first request of each thread.
+	RecordCallers bool
 	// Hang leaves requests unanswered after reading them, so that not even
 	// SIGKILL frees their callers. They go on once Hang is switched off.
 	Hang bool
@@ -71,7 +73,9 @@ func newGate(faults Faults) *gate {
 // pass counts a request, holds it up as told, and returns the error to answer with.
 func (g *gate) pass(op Op, thread uint32) fuse.Status {
 	g.mu.Lock()
-	g.callers.add(thread, op)
+	if g.faults.RecordCallers {
+		g.callers.add(thread, op)
+	}
 	g.stats.Ops[op]++
 	g.stats.Hanging++
 	for g.faultsFor(op).Hang {
