@@ -15,6 +15,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // Policy is what an operator may change while a Healer runs. Its JSON form is the configuration file's.
@@ -37,6 +38,8 @@ type DriverPolicy struct {
 	NeverUnpublish bool `json:"neverUnpublish"`
 	// RemountFenced lets a CephFS client that its cluster has evicted be mounted again.
 	RemountFenced bool `json:"remountFenced"`
+	// Hold is how long applications wait for a dead FUSE daemon's successor. With zero they get errors at once.
+	Hold event.Duration `json:"hold"`
 }
 
 // Mode says how much of a repair is ours. The zero value takes the driver's default.
@@ -85,6 +88,9 @@ func (p Policy) Validate() error {
 		}
 		if file := p.Drivers[name].ProbeFile; file != "" && (!filepath.IsLocal(file) || filepath.Clean(file) == ".") {
 			wrong("drivers."+name+".probeFile", fmt.Sprintf("%q is not a file within the volume; give a relative path, such as .healthz", file))
+		}
+		if limit := p.Drivers[name].Hold; limit < 0 {
+			wrong("drivers."+name+".hold", fmt.Sprintf("%v is negative; give a duration, such as 60s", limit))
 		}
 	}
 	for i, rule := range p.Failover {

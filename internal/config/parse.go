@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // maxSize is the size of the largest file that is read.
@@ -103,6 +104,9 @@ func explain(wrong *json.UnmarshalTypeError) error {
 		reflect.String: "text; put the value in quotes", reflect.Bool: "true or false",
 		reflect.Slice: "a list", reflect.Map: "a mapping", reflect.Struct: "a mapping",
 	}[wrong.Type.Kind()]
+	if wrong.Type == reflect.TypeFor[event.Duration]() || wrong.Type == reflect.TypeFor[*event.Duration]() {
+		want = "a duration, such as 60s"
+	}
 	key := wrong.Field
 	if key == "" {
 		key = "the top level"

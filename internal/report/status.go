@@ -43,6 +43,8 @@ type VolumeStatus struct {
 	PodNames  []string         `json:"podNames,omitempty"`
 	// PodFaults holds the pods that cannot use the volume, for a reason that no remount will end.
 	PodFaults []PodFault `json:"podFaults,omitempty"`
+	// Hold is set for a FUSE volume whose driver has a hold.
+	Hold volume.Hold `json:"hold,omitzero"`
 
 	Attempts  int         `json:"attempts"`
 	NextRetry time.Time   `json:"nextRetry,omitzero"`

@@ -19,7 +19,7 @@ func Catalogue() []Event {
 		ProviderFound{}, ProviderMoved{}, ProviderLost{}, ProviderUnhealthy{}, ClientEvicted{},
 		VolumeUnhealthy{}, VolumeRecovered{}, VolumeRemoved{}, RepairSkipped{}, RemountFailed{},
 		VolumeFailedOver{}, PodRestartNeeded{}, RecoveryStalled{}, FilesLeftBehind{}, PodEvicted{},
-		VolumeUnknown{}, WritesMayBeLost{}, PodRecovered{}, PodRemoved{},
+		VolumeUnknown{}, WritesMayBeLost{}, PodRecovered{}, PodRemoved{}, VolumeNotHeld{},
 	}
 }
 

@@ -1,6 +1,11 @@
 package event
 
-import "time"
+import (
+	"encoding/json"
+	"reflect"
+	"strconv"
+	"time"
+)
 
 // Event is one change of state. Use a type switch to get at its fields.
 type Event interface {
@@ -31,6 +36,10 @@ func (d Duration) MarshalText() ([]byte, error) { return []byte(d.String()), nil
 // UnmarshalText implements encoding.TextUnmarshaler.
 func (d *Duration) UnmarshalText(text []byte) error {
 	parsed, err := time.ParseDuration(string(text))
+	if err != nil {
+		// A JSON decoder adds the name of the key to an error of this type, and to no other.
+		return &json.UnmarshalTypeError{Value: strconv.Quote(string(text)), Type: reflect.TypeFor[Duration]()}
+	}
 	*d = Duration(parsed)
-	return err
+	return nil
 }

@@ -79,3 +79,11 @@ const (
 	PermissionsLost  Cause = "PermissionsLost"
 	TargetIsLink     Cause = "TargetIsLink"
 )
+
+// Why a FUSE connection is not held. Any cause of a skipped repair can be one too.
+const (
+	NoConnection     Cause = "NoConnection"
+	MountedElsewhere Cause = "MountedElsewhere"
+	HoldExpired      Cause = "HoldExpired"
+	HoldFailed       Cause = "HoldFailed"
+)

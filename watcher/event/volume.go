@@ -60,6 +60,15 @@ type WritesMayBeLost struct {
 	Volume
 }
 
+// VolumeNotHeld says why applications get errors from a dead FUSE daemon although its
+// driver has a hold: the connection cannot be held, or it has been let go. It comes
+// once for each cause and filesystem.
+type VolumeNotHeld struct {
+	Volume
+	Cause  Cause  `json:"cause"`
+	Detail string `json:"detail"`
+}
+
 // VolumeRemoved closes an outage whose volume left the node without recovering.
 type VolumeRemoved struct {
 	Volume
@@ -174,3 +183,6 @@ func (PodRecovered) Summary() string { return "Pod can use the volume again" }
 
 // Summary implements Event.
 func (PodRemoved) Summary() string { return "Pod that could not use the volume has left" }
+
+// Summary implements Event.
+func (VolumeNotHeld) Summary() string { return "Volume's FUSE connection is not held" }

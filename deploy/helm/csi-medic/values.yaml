@@ -20,7 +20,7 @@ secretNamespaces: []
 config:
   paused: false
   namespaces: []
-  # By driver: repair, probeFile, neverUnpublish and remountFenced.
+  # By driver: repair, probeFile, neverUnpublish, remountFenced and hold.
   drivers: {}
   failover: []
 

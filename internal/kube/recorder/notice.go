@@ -54,6 +54,8 @@ func noticeOf(e event.OfVolume) (notice, bool) {
 		detail = e.Error
 	case event.WritesMayBeLost:
 		detail = "check what was written shortly before"
+	case event.VolumeNotHeld:
+		detail = fmt.Sprintf("%s: %s", e.Cause, e.Detail)
 	case event.PodRecovered:
 		n.kind, detail = corev1.EventTypeNormal, fmt.Sprintf("%s has ended", e.Cause)
 	case event.PodRemoved:
