@@ -30,24 +30,33 @@ const (
 	OpStartWriter   Op = "start-writer"
 	OpProgress      Op = "progress"
 	OpStopWriter    Op = "stop-writer"
+	OpStartReader   Op = "start-reader"
+	OpReads         Op = "reads"
+	OpStopReader    Op = "stop-reader"
+	OpTrap          Op = "trap"
+	OpTrapped       Op = "trapped"
 )
 
-// Request is a command. Held files, mappings and writers are known by their path.
+// Request is a command. Held files, mappings, readers and writers are known by their path.
 type Request struct {
 	Op     Op
 	Path   string
-	Data   string        `json:",omitempty"`
-	Period time.Duration `json:",omitempty"` // a writer's pause, or the limit of a wait
+	Data   string         `json:",omitempty"`
+	Period time.Duration  `json:",omitempty"` // a writer's or reader's pause, or the limit of a wait
+	Way    Way            `json:",omitempty"`
+	Signal syscall.Signal `json:",omitempty"`
 }
 
 // Reply is the result of a command.
 type Reply struct {
-	Errno    syscall.Errno `json:",omitzero"`
-	Data     string        `json:",omitzero"`
-	Info     Info          `json:",omitzero"`
-	PID      int           `json:",omitzero"`
-	Progress Progress      `json:",omitzero"`
-	At       time.Time     // when the command ended, to the nanosecond
+	Errno    syscall.Errno    `json:",omitzero"`
+	Data     string           `json:",omitzero"`
+	Info     Info             `json:",omitzero"`
+	PID      int              `json:",omitzero"`
+	Progress Progress         `json:",omitzero"`
+	Reads    Reads            `json:",omitzero"`
+	Signals  []syscall.Signal `json:",omitzero"`
+	At       time.Time        // when the command ended, to the nanosecond
 }
 
 // Info is what stat says of a file.

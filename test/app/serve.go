@@ -26,6 +26,8 @@ func Serve(in io.Reader, out io.WriteCloser) error {
 type application struct {
 	held    table[*held]
 	writers table[*writer]
+	readers table[*reader]
+	traps   traps
 }
 
 // Do runs a command. An errno is a result; only a bad command is an error.
@@ -70,6 +72,16 @@ func (a *application) run(req Request, reply *Reply) (err error) {
 		err = a.writers.use(req.Path, func(w *writer) error { reply.Progress = w.progress(); return nil })
 	case OpStopWriter:
 		err = a.writers.remove(req.Path, func(w *writer) error { reply.Progress = w.stop(); return nil })
+	case OpStartReader:
+		err = a.readers.add(req.Path, func() (*reader, error) { return startReader(req.Path, req.Way, req.Period) })
+	case OpReads:
+		err = a.readers.use(req.Path, func(r *reader) error { reply.Reads = r.reads(); return nil })
+	case OpStopReader:
+		err = a.readers.remove(req.Path, func(r *reader) error { reply.Reads = r.stop(); return nil })
+	case OpTrap:
+		a.traps.add(req.Signal)
+	case OpTrapped:
+		reply.Signals = a.traps.list()
 	default:
 		err = fmt.Errorf("unknown command %q", req.Op)
 	}

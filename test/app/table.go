@@ -7,7 +7,7 @@ import (
 )
 
 // table holds what outlasts a command, by path. It takes no lock around a call into a volume.
-type table[V interface{ *held | *writer }] struct{ entries sync.Map }
+type table[V interface{ *held | *writer | *reader }] struct{ entries sync.Map }
 
 func (t *table[V]) add(path string, create func() (V, error)) error {
 	if _, exists := t.entries.Load(path); exists {

@@ -34,6 +34,11 @@ func (p *Pod) newCgroup() cgroup {
 	return cgroup(fmt.Sprintf("kubepods/besteffort/pod%s/%s", p.UID, id))
 }
 
+// ID returns the runtime's ID of the container, which is in its cgroup's name.
+func (c *Container) ID() string {
+	return strings.TrimSuffix(strings.TrimPrefix(filepath.Base(string(c.cgroup)), "cri-containerd-"), ".scope")
+}
+
 // dir returns the directory of a real cgroup, or "".
 func (c cgroup) dir() string {
 	if sandbox.Cgroup() == "" {
