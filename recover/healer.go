@@ -63,6 +63,10 @@ func (h *Healer) Run(ctx context.Context) {
 // claims its driver, so that one that cannot leaves the driver to it.
 func (h *Healer) Claim(driver string) { h.locks.claim(driver) }
 
+// LockDriver keeps other healers on the node from a driver's volumes until unlock is called, as a
+// repair does. It fails with a *Skip if another has claimed the driver or is repairing its volumes.
+func (h *Healer) LockDriver(driver string) (unlock func(), err error) { return h.locks.acquire(driver) }
+
 // Reconsider ends every wait. Call it when Policy or Heals would answer differently.
 func (h *Healer) Reconsider() {
 	unfinished := journal.List(h.opts.StateDir, h.opts.Events)

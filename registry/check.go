@@ -130,6 +130,7 @@ func describe(was volume.Volume, result classify.Result, paths []*observed.Path)
 	}
 	for _, p := range paths {
 		now.Mounts, now.Binds = append(now.Mounts, p.Mount()), append(now.Binds, p.Binds...)
+		now.Holders = append(now.Holders, p.Holders...)
 	}
 	for _, p := range slices.Backward(paths) { // so that the first answer is the one that stays
 		if p.Probe != nil {

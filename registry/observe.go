@@ -66,6 +66,7 @@ func (o *observer) view(uid string) podView {
 	if o.opts.PodStarted != nil {
 		pod.Started = o.opts.PodStarted(uid)
 	}
+	pod.IgnoresOpenFiles = o.opts.IgnoresOpenFiles != nil && o.opts.IgnoresOpenFiles(uid)
 	switch {
 	case pod.Processes.Sandboxed:
 		pod.OutOfReach = event.Sandboxed

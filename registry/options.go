@@ -35,6 +35,8 @@ type VolumeOptions struct {
 	PodState func(uid string) volume.PodState
 	// PodStarted says when the pod's oldest container started, or zero unless all of them run. It must not block.
 	PodStarted func(uid string) time.Time
+	// IgnoresOpenFiles says whether a pod's application copes with files on a replaced mount. It must not block.
+	IgnoresOpenFiles func(uid string) bool
 	// Describe names the pod and claim of a target path that has a fault.
 	Describe func(ctx context.Context, target volume.Mount) volume.Names
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/kube"
+	"github.com/csi-medic/csi-medic/internal/kube/afterrepair"
 	"github.com/csi-medic/csi-medic/internal/kube/conditions"
 	"github.com/csi-medic/csi-medic/internal/kube/eviction"
 	"github.com/csi-medic/csi-medic/internal/kube/pods"
@@ -48,6 +49,13 @@ func (b *builder) attachCluster(api *cluster, volumes *registry.Volumes, healer 
 	api.pods.OnSync(volumes.Refresh)
 	api.pods.OnSync(healer.Reconsider)
 
+	annotations := afterrepair.New(api.pods, afterrepair.Options{
+		StateDir: b.opts.StateDir, ReopenGrace: b.opts.ReopenGrace, Repairs: b.opts.repairs, LockDriver: healer.LockDriver,
+		Policy: b.policy, RefreshPod: volumes.RefreshPod, Events: b.emit,
+	})
+	volumes.Subscribe(annotations.Notice)
+	b.acting = append(b.acting, loop(annotations.Run, nil))
+
 	features := b.opts.Features()
 	if features.Events {
 		events := recorder.New(api.client, api.pods, volumes.Get, b.emit)
@@ -62,7 +70,8 @@ func (b *builder) attachCluster(api *cluster, volumes *registry.Volumes, healer 
 	if features.Eviction {
 		evictor := eviction.New(api.client, api.pods, eviction.Options{
 			Interval: b.opts.EvictInterval, Retry: evictionRetry, StateDir: b.opts.StateDir,
-			Repairs: b.opts.repairs, Policy: b.policy, Progress: healer.Progress, CheckWriters: healer.CheckWriters, Events: b.emit,
+			Repairs: b.opts.repairs, Policy: b.policy, Progress: healer.Progress, CheckWriters: healer.CheckWriters,
+			Spared: annotations.Spares, Events: b.emit,
 		})
 		volumes.Subscribe(evictor.Notice)
 		b.acting = append(b.acting, loop(evictor.Run, nil))

@@ -3,6 +3,7 @@ package monitor
 import (
 	"context"
 
+	"github.com/csi-medic/csi-medic/internal/kube/afterrepair"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -17,6 +18,7 @@ func (b *builder) addVolumes(drivers driverAccess, api *cluster) (*registry.Volu
 	}
 	if api != nil {
 		options.PodState, options.PodStarted, options.Describe = api.pods.State, api.pods.PodStarted, api.pods.Describe
+		options.IgnoresOpenFiles = func(uid string) bool { return afterrepair.Ignores(api.pods.Get(uid)) }
 	}
 	volumes, err := registry.NewVolumes(options)
 	if err != nil {

@@ -42,6 +42,8 @@ type PodFault struct {
 	// RestartNeeded is false while the application still has time to open its
 	// files again, and for a pod that is going away.
 	RestartNeeded bool `json:"restartNeeded"`
+	// Ignored is true for OpenFiles in a pod whose author says that the application copes. No restart is then needed.
+	Ignored bool `json:"ignored,omitempty"`
 	// Outage and Reason are those of the outage that the fault began in, which may have closed.
 	Outage string       `json:"outage,omitempty"`
 	Reason event.Reason `json:"reason,omitempty"`
@@ -51,10 +53,10 @@ type PodFault struct {
 func (f PodFault) Faulty() bool { return f.Cause != "" }
 
 func (f PodFault) health() Health {
-	switch f.Cause {
-	case "":
+	switch {
+	case !f.Faulty() || f.Ignored:
 		return Health{}
-	case event.PermissionsLost:
+	case f.Cause == event.PermissionsLost:
 		return Health{Reason: event.AccessDenied, Error: f.Detail}
 	default:
 		return Health{Reason: event.StaleBind, Error: f.Detail}

@@ -46,6 +46,8 @@ type Volume struct {
 	// Mounts has the staging path first, then the target paths.
 	Mounts []Mount
 	Binds  []Bind
+	// Holders has the containers that could let go of an old mount by opening their files again.
+	Holders []Holder
 	// Usage is from the last probe that was answered, and ProbeTime from the last of all.
 	Usage     watcher.Usage
 	ProbeTime time.Duration

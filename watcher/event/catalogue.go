@@ -20,6 +20,7 @@ func Catalogue() []Event {
 		VolumeUnhealthy{}, VolumeRecovered{}, VolumeRemoved{}, RepairSkipped{}, RemountFailed{},
 		VolumeFailedOver{}, PodRestartNeeded{}, RecoveryStalled{}, FilesLeftBehind{}, PodEvicted{},
 		VolumeUnknown{}, WritesMayBeLost{}, PodRecovered{}, PodRemoved{}, VolumeNotHeld{},
+		ContainerSignaled{}, ContainerStopping{}, ContainerKilled{}, AnnotationRejected{},
 	}
 }
 

@@ -2,6 +2,7 @@ package terminal
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,7 +14,7 @@ import (
 // CheckStatus is the exit status of "check", as node-problem-detector reads a plugin's.
 type CheckStatus int
 
-// The statuses. An impaired volume counts as Unhealthy.
+// The statuses. An impaired volume counts as Unhealthy, unless its pods ignore their faults.
 const (
 	Healthy CheckStatus = iota
 	Unhealthy
@@ -49,6 +50,7 @@ func (t Terminal) Check(volumes []volume.Volume, err error) CheckStatus {
 func sumUp(all []report.VolumeStatus) (_ CheckStatus, headline string) {
 	var unhealthy, impaired, unknown []report.VolumeStatus
 	for _, v := range all {
+		v.PodFaults = slices.DeleteFunc(slices.Clone(v.PodFaults), func(f report.PodFault) bool { return f.Ignored })
 		switch {
 		case v.Condition == volume.Unhealthy:
 			unhealthy = append(unhealthy, v)

@@ -102,7 +102,9 @@ func (t Terminal) showPodFaults(volumes []report.VolumeStatus, now time.Time) {
 	for _, v := range volumes {
 		for _, f := range v.PodFaults {
 			restart := map[bool]string{true: "needed", false: "no"}[f.RestartNeeded]
-			if !f.RestartNeeded && f.Cause == event.OpenFiles {
+			if f.Ignored {
+				restart = "ignored"
+			} else if !f.RestartNeeded && f.Cause == event.OpenFiles {
 				restart = "not yet"
 			}
 			rows = append(rows, []string{cmp.Or(f.PodName, f.Pod), v.Handle, string(f.Cause), brief(now.Sub(f.Since)), restart, f.Detail})

@@ -33,7 +33,7 @@ func findingAt(v volume.Volume, m volume.Mount) finding {
 		return finding{faulty, reasonRestartNeeded, fmt.Sprintf("volume %s %s (%s)", m.Name, restartWords, fault.Cause)}
 	case v.Condition == volume.Unhealthy && health.Faulty():
 		return finding{faulty, string(v.Reason), fmt.Sprintf("volume %s is unhealthy", m.Name)}
-	case fault.Faulty():
+	case fault.Faulty() && !fault.Ignored:
 		return finding{faulty, string(health.Reason), fmt.Sprintf("volume %s is not yet usable by this pod (%s)", m.Name, fault.Cause)}
 	case m.Faulty():
 		return finding{state: uncertain}

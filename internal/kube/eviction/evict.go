@@ -84,7 +84,7 @@ func (ev *Evictor) groundsFor(p *pods.Pod) (grounds, bool) {
 		return grounds{}, false
 	}
 	for _, s := range situations {
-		if why, ok := s.groundsFor(p); ok && ev.opts.Repairs(s.volume.ID.Driver) {
+		if why, ok := s.groundsFor(p); ok && ev.opts.Repairs(s.volume.ID.Driver) && (ev.opts.Spared == nil || !ev.opts.Spared(p, s.volume)) {
 			return why, true
 		}
 	}

@@ -28,7 +28,9 @@ type Options struct {
 	Progress func(volume.ID) repair.Progress
 	// CheckWriters fails if the volume may hold unwritten data. It can take seconds.
 	CheckWriters func(context.Context, volume.Volume) error
-	Events       event.Sink
+	// Spared, if set, reports whether a gentler way may yet end the pod's trouble with a volume.
+	Spared func(*pods.Pod, volume.Volume) bool
+	Events event.Sink
 }
 
 // Evictor considers each pod of a troubled volume again and again, until the trouble or the pod has gone.

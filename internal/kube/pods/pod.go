@@ -43,6 +43,7 @@ type Pod struct {
 	Started time.Time
 	// Replaceable is true if a controller would make another, and OptedOut if it has the EvictAnnotation.
 	Replaceable, OptedOut bool
+	AfterRepair           AfterRepair
 }
 
 func strip(full *corev1.Pod) *Pod {
@@ -55,6 +56,7 @@ func strip(full *corev1.Pod) *Pod {
 		Gated:       slices.Contains(full.Spec.ReadinessGates, corev1.PodReadinessGate{ConditionType: ConditionType}),
 		Replaceable: owner != nil && owner.Kind != "Node", // a node owns the mirror of a static pod
 		OptedOut:    full.Annotations[EvictAnnotation] == "false",
+		AfterRepair: afterRepairOf(full),
 	}
 	if security := full.Spec.SecurityContext; security != nil {
 		p.FSGroup = security.FSGroup

@@ -19,6 +19,8 @@ type notice struct {
 	subject               event.Volume
 	kind, reason, message string
 	at                    time.Time
+	// podOnly is true if it says nothing of the claim.
+	podOnly bool
 	// done holds the objects that need no further try.
 	done []corev1.ObjectReference
 }
@@ -60,6 +62,14 @@ func noticeOf(e event.OfVolume) (notice, bool) {
 		n.kind, detail = corev1.EventTypeNormal, fmt.Sprintf("%s has ended", e.Cause)
 	case event.PodRemoved:
 		n.kind, detail = corev1.EventTypeNormal, string(e.Cause)
+	case event.ContainerSignaled:
+		n.kind, n.podOnly, detail = corev1.EventTypeNormal, true, fmt.Sprintf("%s to %s", e.Signal, e.Container)
+	case event.ContainerStopping:
+		n.kind, n.podOnly, detail = corev1.EventTypeNormal, true, fmt.Sprintf("%s to %s, and SIGKILL after %v", e.Signal, e.Container, e.GracePeriod)
+	case event.ContainerKilled:
+		n.podOnly, detail = true, e.Container
+	case event.AnnotationRejected:
+		n.podOnly, detail = true, fmt.Sprintf("%s: %s", e.Annotation, e.Error)
 	default:
 		return n, false
 	}

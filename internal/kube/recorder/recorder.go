@@ -123,7 +123,7 @@ func (r *Recorder) mayOvertake(id volume.ID, err error) bool {
 
 // post puts one notice on each of its objects.
 func (r *Recorder) post(ctx context.Context, id volume.ID, n *notice) (failure error) {
-	objects := r.objectsOf(ctx, id, n.subject.Pods)
+	objects := r.objectsOf(ctx, id, n)
 	if len(objects) == 0 && !r.pods.Synced() {
 		return errPodsUnknown
 	}
@@ -154,7 +154,8 @@ func (r *Recorder) isOldest(id volume.ID, n *notice) bool {
 	return r.pending[id][0] == n
 }
 
-func (r *Recorder) objectsOf(ctx context.Context, id volume.ID, uids []string) (objects []corev1.ObjectReference) {
+func (r *Recorder) objectsOf(ctx context.Context, id volume.ID, n *notice) (objects []corev1.ObjectReference) {
+	uids := n.subject.Pods
 	for _, uid := range uids {
 		if found := r.pods.Get(uid); found != nil {
 			objects = append(objects, found.Reference())
@@ -162,7 +163,7 @@ func (r *Recorder) objectsOf(ctx context.Context, id volume.ID, uids []string) (
 	}
 	v, _ := r.volume(id)
 	for _, m := range v.Mounts {
-		if m.Ephemeral || !slices.Contains(uids, m.Pod.UID) {
+		if n.podOnly || m.Ephemeral || !slices.Contains(uids, m.Pod.UID) {
 			continue
 		}
 		// "kubectl describe" finds a claim's Events by its UID, which only the PersistentVolume tells us.

@@ -34,6 +34,7 @@ type Path struct {
 	DaemonDied bool
 	// OpenFiles and WorkingDirs count what the pod's processes have on old mounts.
 	OpenFiles, WorkingDirs int
+	Holders                []volume.Holder
 }
 
 // User is what is known of a target path's pod at this moment.
@@ -43,6 +44,8 @@ type User struct {
 	// Started is when its oldest container started, if the API server says that all of them run.
 	Started    time.Time
 	OutOfReach event.Cause
+	// IgnoresOpenFiles is true if its author is known to say that the application copes with them.
+	IgnoresOpenFiles bool
 }
 
 // Copies is where else a target path's filesystem is mounted.

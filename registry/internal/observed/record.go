@@ -99,6 +99,8 @@ type OldMount struct {
 	Device    uint64 `json:"device"`
 	// Dead is true if it no longer works, although its successor may have the same device.
 	Dead bool `json:"dead,omitempty"`
+	// Replaced is as in volume.Holder.
+	Replaced time.Time `json:"replaced,omitzero"`
 }
 
 // Status is a path's own condition. The zero value stands for one that has not been probed.

@@ -2,6 +2,7 @@ package podfault
 
 import (
 	"slices"
+	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry/internal/observed"
@@ -12,7 +13,7 @@ import (
 //
 // A mount is known by its ID. The kernel gives that to no other while a process refers to it.
 func trackOldMounts(p *observed.Path) {
-	old := slices.Clone(p.OldMounts)
+	old, now := slices.Clone(p.OldMounts), time.Now().Round(0)
 	for _, was := range p.Binds {
 		if was.Container.ID == "" || was.MountID == 0 || slices.ContainsFunc(p.Unseen, was.Same) {
 			continue
@@ -24,6 +25,11 @@ func trackOldMounts(p *observed.Path) {
 			slices.ContainsFunc(p.Seen, func(now observed.Bind) bool { return now.Same(was) && now.Device != was.Device }))
 		old = slices.DeleteFunc(old, func(m observed.OldMount) bool { return m.MountID == was.MountID })
 		old = append(old, observed.OldMount{Container: was.Container.ID, Path: was.Path, MountID: was.MountID, Device: was.Device, Dead: dead})
+		for i := range old {
+			if old[i].Container == was.Container.ID && !p.Visible[was.MountID] {
+				old[i].Replaced = now
+			}
+		}
 	}
 	for i, m := range old {
 		if m.Device == p.Top.Device && (p.Status.Reason == event.Disconnected || p.Status.Reason == event.Stale) {

@@ -53,6 +53,7 @@ func (f *Finder) openFiles(ctx context.Context, p *observed.Path) volume.PodFaul
 		return volume.PodFault{}
 	}
 
+	p.Holders = holders(p, held)
 	var named []string
 	for _, r := range held {
 		if r.Use == proc.Descriptor || r.Use == proc.Mapping {

@@ -64,7 +64,9 @@ func (f *Finder) Update(ctx context.Context, p *observed.Path, outage Outage) (r
 	if age := time.Since(found.Since); found.Cause == event.OpenFiles && age < f.Grace && !unchanged(p, event.OpenFiles).RestartNeeded {
 		found.RestartNeeded, recheckIn = false, min(max(age, firstRecheck), f.Grace-age)
 	}
-	found.RestartNeeded = found.RestartNeeded && !p.Leaving()
+	// With nobody to ask, the last answer stands.
+	found.Ignored = found.Cause == event.OpenFiles && (p.IgnoresOpenFiles || (p.PodState == volume.PodUnknown && p.Fault.Ignored))
+	found.RestartNeeded = found.RestartNeeded && !p.Leaving() && !found.Ignored
 	p.Fault = found
 	return recheckIn
 }
