@@ -70,6 +70,13 @@ func (b *annotatedBed) run(name string) *node.Container {
 	return c
 }
 
+// annotate changes the running pod's annotation.
+func (b *annotatedBed) annotate(value string) {
+	changed := b.spec.DeepCopy()
+	changed.Annotations[pods.AfterRepairAnnotation] = value
+	b.Changes <- changed
+}
+
 func (b *annotatedBed) trapping(c *node.Container, signal syscall.Signal) *node.Container {
 	require.NoError(b.t, c.Trap(signal))
 	return c
@@ -151,15 +158,16 @@ func TestSignalComesOnceForEachRepairAndNotAgainFromALaterMonitor(t *testing.T) 
 	b.awaitTrapped(syscall.SIGUSR1, syscall.SIGUSR1)
 }
 
-func TestNoSignalComesBeforeTheNewMountWorks(t *testing.T) {
-	b := newAnnotatedBed(t, "signal:USR1", node.Cgroupfs)
-	b.driver.Inject(driver.Fault{Kind: driver.HoldAfter, Method: driver.Publish})
-	m := b.start(t)
+func TestNoSignalComesWhileTheNewMountIsDeadToo(t *testing.T) {
+	b := newAnnotatedBed(t, "", node.Cgroupfs)
+	m := b.repair()
+	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage})
 	b.volume.KillDaemon()
-	b.driver.AwaitHeld()
+	node.Await[event.RemountFailed](m)
+	b.annotate("signal:USR1")
+	node.AwaitCount[event.RemountFailed](m, len(node.All[event.RemountFailed](m))+3)
 	assert.Empty(t, node.All[event.ContainerSignaled](m))
 	b.driver.Clear()
-	b.driver.Release()
 	b.awaitTrapped(syscall.SIGUSR1)
 	require.NoError(t, b.container.Write("/data/again", "x"))
 }
@@ -232,8 +240,7 @@ func TestPauseStopsAnActUntilResume(t *testing.T) {
 	b := newAnnotatedBed(t, "", node.Cgroupfs)
 	m := b.repair()
 	b.command("pause")
-	b.spec.Annotations = map[string]string{pods.AfterRepairAnnotation: "signal:USR1"}
-	b.Changes <- &b.spec
+	b.annotate("signal:USR1")
 	assert.Contains(t, awaitRefusal(m), "paused")
 	assert.Empty(t, b.trapped(b.container))
 	b.command("resume")
@@ -247,8 +254,7 @@ func TestAnnotationIsNotFollowedWhereRepairsAreNotOurs(t *testing.T) {
 		b.repair().Stop()
 		m := b.node.StartMonitor(append(flags(b), "--kubeconfig="+b.Kubeconfig, "--node-name=node", "--poll-interval=20ms")...)
 		t.Cleanup(m.Stop)
-		b.spec.Annotations = map[string]string{pods.AfterRepairAnnotation: "signal:USR1"}
-		b.Changes <- &b.spec
+		b.annotate("signal:USR1")
 		return b, m
 	}
 	t.Run("another driver", func(t *testing.T) {
@@ -284,12 +290,11 @@ func TestIgnoredOpenFilesShowOnlyInStatus(t *testing.T) {
 	b.awaitChecks()
 	b.awaitReason(t, "VolumesHealthy")
 	assert.Regexp(t, `shop/web +\S+ +OpenFiles +\S+ +ignored`, b.command("status"))
-	assert.Contains(t, b.command("check", "--reopen-grace=1ms"), "OK:")
+	assert.Contains(t, b.command("check"), "OK:")
 	assert.Empty(t, node.All[event.PodRestartNeeded](m))
 	assert.Empty(t, b.Answered("/eviction"))
 
-	b.spec.Annotations = nil
-	b.Changes <- &b.spec
+	b.annotate("")
 	node.AwaitCount[event.PodRestartNeeded](m, 1)
 }
 
