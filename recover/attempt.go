@@ -88,7 +88,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	host.Lease = lease
 	a.volume, _ = a.healer.volumes.Get(a.id)
 	r := &repair{
-		opts: a.healer.opts, host: host, lease: lease, outage: a.outage, stopping: finishing.Done(),
+		opts: a.healer.opts, host: host, holder: a.healer.holder, lease: lease, outage: a.outage, stopping: finishing.Done(),
 		volume: a.volume, choice: choice, situation: a.situation,
 	}
 	defer func() { a.volume, a.changed = r.volume, r.report.Action != "" }()

@@ -66,6 +66,7 @@ func (q *bindQueue) replace(ctx context.Context, which func(volume.Bind) bool) {
 	}
 	finishing, cancel := withFinishGrace(ctx)
 	defer cancel()
+	r.holder.Prepare(ctx, r.volume.ID, r.works)
 	for _, bind := range due {
 		if finishing.Err() != nil { // The next check finds this one stale again.
 			if q.err = cmp.Or(q.err, context.Cause(ctx)); among(q.resumed, bind) {
@@ -75,6 +76,7 @@ func (q *bindQueue) replace(ctx context.Context, which func(volume.Bind) bool) {
 			unfinished = append(unfinished, bind)
 		}
 	}
+	r.holder.Resume(ctx, r.volume.ID, q.replaced)
 	j.Swaps = unfinished
 	q.err = cmp.Or(q.err, j.Save())
 }

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/recover/internal/hold"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -18,6 +19,7 @@ type Healer struct {
 	volumes *registry.Volumes
 	opts    Options
 	locks   driverLocks
+	holder  *hold.Holder
 	working sync.WaitGroup
 
 	mu    sync.Mutex
@@ -33,6 +35,7 @@ func New(volumes *registry.Volumes, opts Options) *Healer {
 		volumes: volumes, opts: opts, locks: driverLocks{stateDir: opts.StateDir},
 		jobs: map[volume.ID]*job{}, pools: map[pool]chan struct{}{},
 	}
+	h.holder = h.newHolder()
 	volumes.Subscribe(h.notice)
 	return h
 }
@@ -50,6 +53,12 @@ func (h *Healer) Run(ctx context.Context) {
 	h.ctx = ctx
 	h.mu.Unlock()
 	h.Reconsider()
+	// It stops last, since a repair that is being finished lets the calls that wait go on.
+	holding, stopHolding := context.WithCancel(context.WithoutCancel(ctx))
+	var holder sync.WaitGroup
+	holder.Go(func() { h.holder.Run(holding) })
+	defer holder.Wait()
+	defer stopHolding()
 
 	<-ctx.Done()
 	h.mu.Lock()
@@ -69,6 +78,7 @@ func (h *Healer) LockDriver(driver string) (unlock func(), err error) { return h
 
 // Reconsider ends every wait. Call it when Policy or Heals would answer differently.
 func (h *Healer) Reconsider() {
+	h.holder.SetLimits(h.opts.Policy().holdLimits())
 	unfinished := journal.List(h.opts.StateDir, h.opts.Events)
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -107,10 +117,18 @@ type Progress struct {
 	// Alternative is the one in use, counted from 1, or 0 for the original.
 	Alternative int
 	Address     string
+	// Hold is zero unless the volume is FUSE, and its driver has a hold.
+	Hold volume.Hold
 }
 
 // Progress returns how a volume's repair stands, without waiting for it.
 func (h *Healer) Progress(id volume.ID) Progress {
+	p := h.progress(id)
+	p.Hold = h.holder.Status(id)
+	return p
+}
+
+func (h *Healer) progress(id volume.ID) Progress {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if j := h.jobs[id]; j != nil {

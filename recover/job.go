@@ -93,6 +93,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	if left := j.outage.leftAs; left != "" && left != faultsOf(v) {
 		j.retry.notBefore = time.Time{} // the wait was for another state of things
 	}
+	j.keepUpWithHold()
 	d := decide(j.healer.situation(v, repairs, &j.journal.Journal, &j.outage))
 	if d.skip != nil {
 		j.outage.skipped(v, d.skip, d.empty())
@@ -105,6 +106,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		a, err := j.attempt(ctx, t)
 		j.attempted(ctx, a, err)
 		v = j.current()
+		j.keepUpWithHold()
 	}
 
 	soonest := func(t time.Time) {
@@ -235,4 +237,5 @@ func (j *job) publishProgress() {
 	j.healer.mu.Lock()
 	defer j.healer.mu.Unlock()
 	j.progress = p
+	j.healer.holder.Reconsider(j.id)
 }

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/recover/internal/hold"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/recover/internal/remount"
 	"github.com/csi-medic/csi-medic/registry"
@@ -20,6 +21,7 @@ import (
 type repair struct {
 	opts      Options
 	host      remount.Host
+	holder    *hold.Holder
 	lease     *registry.Lease
 	outage    *outageLog
 	stopping  <-chan struct{}

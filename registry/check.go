@@ -49,6 +49,7 @@ func (c *checker) memoryOf(vol *tracked) *checkMemory {
 	if vol.memory == nil {
 		vol.memory = &checkMemory{checkpoint: checkpoint.Checkpoint{Volume: vol.id, StateDir: c.opts.StateDir, Events: c.opts.Events}}
 		vol.memory.podFaults.Grace = c.opts.ReopenGrace
+		vol.memory.podFaults.Carried = c.observer.holds.carriedOf(vol.id)
 	}
 	return vol.memory
 }

@@ -117,7 +117,7 @@ func (l *Lease) Probe(ctx context.Context, target watcher.Target) watcher.Result
 	if target.Device == 0 {
 		prober = watcher.NewProber(l.volumes.opts.Probe, l.volumes.opts.ProbeTimeout)
 	}
-	return prober.Probe(ctx, target, watcher.Hooks{})
+	return l.volumes.Holds().probe(ctx, prober, target, watcher.Hooks{})
 }
 
 // Wanted reports whether, at this moment, the path is still to be mounted.

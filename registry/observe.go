@@ -28,6 +28,7 @@ type observer struct {
 	findContainers func()
 	seesNode       bool
 	prober         *watcher.Prober
+	holds          *Holds
 	nonce          string
 }
 
@@ -115,7 +116,7 @@ func (o *observer) observeOnce(ctx context.Context, vol *tracked, memory *checkM
 		Ask:  func(p *observed.Path, target watcher.Target) *watcher.Result { return o.ask(ctx, s.live[p], target) },
 		File: file, Thorough: thorough, Turn: memory.checks, Automounts: thorough || o.opts.PollOnly, Nonce: o.nonce,
 	}.Run(s.paths)
-	classify.Paths(s.paths, classify.Context{Now: time.Now(), Late: s.late, File: file, Superseded: memory.superseded})
+	classify.Paths(s.paths, classify.Context{Now: time.Now(), Late: s.late, File: file, Superseded: memory.superseded, Held: o.holds.isDead})
 	return s
 }
 
@@ -147,7 +148,7 @@ func (o *observer) ask(ctx context.Context, r *record, target watcher.Target) *w
 	if target.File == "" {
 		hooks.LateResult = func(late watcher.Result) { o.inventory.noteLate(r.tracked, target.Device, late) }
 	}
-	result := o.prober.Probe(ctx, target, hooks)
+	result := o.holds.probe(ctx, o.prober, target, hooks)
 	if result.Reason != "" && target.PID == 0 && !o.stillThere(r, target) {
 		result = watcher.Result{Err: watcher.ErrMoved}
 	}

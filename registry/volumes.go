@@ -59,7 +59,7 @@ func NewVolumes(opts VolumeOptions) (*Volumes, error) {
 		opts: opts, inventory: v.inventory, scheduler: v.scheduler, suspicious: v.containersChanged.Send,
 		observer: &observer{
 			opts: opts, inventory: v.inventory, scanner: v.scanner, pods: &v.pods, findContainers: v.findContainers, seesNode: seesNode,
-			prober: watcher.NewProber(opts.Probe, opts.ProbeTimeout), nonce: rand.Text()[:8],
+			prober: watcher.NewProber(opts.Probe, opts.ProbeTimeout), nonce: rand.Text()[:8], holds: &Holds{inventory: v.inventory},
 		},
 	}
 	v.scheduler.check = v.checker.scheduled

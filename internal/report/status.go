@@ -80,7 +80,7 @@ func DescribeVolume(v volume.Volume) VolumeStatus {
 }
 
 func (v VolumeStatus) with(p repair.Progress) VolumeStatus {
-	v.Alternative, v.Address = p.Alternative, p.Address
+	v.Alternative, v.Address, v.Hold = p.Alternative, p.Address, p.Hold
 	if v.Condition == volume.Unhealthy {
 		v.Attempts, v.NextRetry, v.Cause, v.Detail = p.Attempts, p.NextAttempt, p.Cause, p.Detail
 		v.Stalled = p.Stalled && p.Outage == v.Outage

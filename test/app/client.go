@@ -84,6 +84,15 @@ func (c *Client) Open(path string) error { return c.send(OpOpen, path, "") }
 // OpenWritable holds a file open for reading and writing, and makes it if need be.
 func (c *Client) OpenWritable(path string) error { return c.send(OpOpenWritable, path, "") }
 
+// OpenAppending holds a file open as a log is, and makes it if need be.
+func (c *Client) OpenAppending(path string) error { return c.send(OpOpenAppending, path, "") }
+
+// OpenLocked holds a file open for reading, with an exclusive flock.
+func (c *Client) OpenLocked(path string) error { return c.send(OpOpenLocked, path, "") }
+
+// SyncHeld fsyncs a held file.
+func (c *Client) SyncHeld(path string) error { return c.send(OpSyncHeld, path, "") }
+
 // Map holds a shared writable mapping of a file, and no descriptor. A new or empty file gets one page.
 func (c *Client) Map(path string) error { return c.send(OpMap, path, "") }
 

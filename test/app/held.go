@@ -17,10 +17,16 @@ type held struct {
 
 func hold(op Op, path string) (*held, error) {
 	flags := os.O_RDWR | os.O_CREATE
-	if op == OpOpen {
+	switch op {
+	case OpOpen, OpOpenLocked:
 		flags = os.O_RDONLY
+	case OpOpenAppending:
+		flags = os.O_WRONLY | os.O_CREATE | os.O_APPEND
 	}
 	file, err := open(path, flags)
+	if err == nil && op == OpOpenLocked {
+		err = unix.Flock(int(file.Fd()), unix.LOCK_EX)
+	}
 	if err != nil || op != OpMap {
 		return &held{file: file}, err
 	}

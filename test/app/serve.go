@@ -58,12 +58,16 @@ func (a *application) run(req Request, reply *Reply) (err error) {
 		err = a.held.use(req.Path, func(h *held) (err error) { reply.PID, err = h.fork(); return err })
 	case OpAwaitRead:
 		reply.Data, err = awaitRead(req.Path, req.Period)
-	case OpOpen, OpOpenWritable, OpMap:
+	case OpOpen, OpOpenWritable, OpOpenAppending, OpOpenLocked, OpMap:
 		err = a.held.add(req.Path, func() (*held, error) { return hold(req.Op, req.Path) })
 	case OpReadHeld:
 		err = a.held.use(req.Path, func(h *held) (err error) { reply.Data, err = h.read(); return err })
 	case OpWriteHeld:
 		err = a.held.use(req.Path, func(h *held) error { return h.write(req.Data) })
+	case OpSyncHeld:
+		err = a.held.use(req.Path, func(h *held) error { return h.file.Sync() })
+	case OpListHeld:
+		err = a.held.use(req.Path, func(h *held) error { _, err := unix.Getdents(int(h.file.Fd()), make([]byte, 64)); return err })
 	case OpClose:
 		err = a.held.remove(req.Path, (*held).close)
 	case OpStartWriter:
@@ -83,7 +87,7 @@ func (a *application) run(req Request, reply *Reply) (err error) {
 	case OpTrapped:
 		reply.Signals = a.traps.list()
 	default:
-		err = fmt.Errorf("unknown command %q", req.Op)
+		err = changeTree(req, reply)
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"path/filepath"
+	"time"
 )
 
 // DefaultName is the name of a driver that is given none.
@@ -66,8 +67,9 @@ type Config struct {
 
 	Monitor string // csi-medic's path and the flags of "run", between spaces, to be run as a child
 
-	KubeletDir string // if set, csi-medic runs in the driver's own process
-	StateDir   string // its state directory
+	KubeletDir string        // if set, csi-medic runs in the driver's own process
+	StateDir   string        // its state directory
+	Hold       time.Duration // its hold for this driver
 }
 
 // Bind defines the flags of "testbed driver", with c's values as their defaults.
@@ -87,6 +89,7 @@ func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.StringVar(&c.Monitor, "monitor", c.Monitor, "run csi-medic as a child: its path and the flags of run, between spaces")
 	flags.StringVar(&c.KubeletDir, "kubelet-dir", c.KubeletDir, "run csi-medic in this process, for the volumes under this directory")
 	flags.StringVar(&c.StateDir, "state-dir", c.StateDir, "state directory for -kubelet-dir")
+	flags.DurationVar(&c.Hold, "hold", c.Hold, "drivers.NAME.hold for -kubelet-dir")
 }
 
 // Args returns the arguments that make the testbed program this driver.

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/csi-medic/csi-medic/deploy/embedded"
+	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -17,7 +18,10 @@ func (c Config) embed() (grpc.ServerOption, func(context.Context) error, error) 
 	if c.KubeletDir == "" {
 		return grpc.EmptyServerOption{}, func(ctx context.Context) error { <-ctx.Done(); return nil }, nil
 	}
-	monitor, err := embedded.New(embedded.Options{Endpoint: c.Endpoint, KubeletDir: c.KubeletDir, StateDir: c.StateDir, Events: c.appendEvent})
+	monitor, err := embedded.New(embedded.Options{
+		Endpoint: c.Endpoint, KubeletDir: c.KubeletDir, StateDir: c.StateDir, Events: c.appendEvent,
+		Policy: repair.Policy{Drivers: map[string]repair.DriverPolicy{c.Name: {Hold: event.Duration(c.Hold)}}},
+	})
 	if err != nil {
 		return nil, nil, err
 	}

@@ -39,6 +39,8 @@ type Faults struct {
 	Errno syscall.Errno
 	// KeepCache lets the kernel serve a file from the pages that it read before the file was opened.
 	KeepCache bool
+	// LoseWrites acknowledges each write and stores none, as a daemon does that dies before its upload.
+	LoseWrites bool
 	// Only limits the faults to these kinds of request.
 	Only []Op
 }
@@ -96,6 +98,12 @@ func (g *gate) keepsCache() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.faults.KeepCache
+}
+
+func (g *gate) losesWrites() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.faults.LoseWrites
 }
 
 func (g *gate) faultsFor(op Op) Faults {

@@ -106,11 +106,17 @@ func (g gated) Tmpfile(c cancel, in *fuse.CreateIn, out *fuse.CreateOut) fuse.St
 
 func (g gated) Write(c cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	g.gate.pass(Mutate, in.Pid)
+	if g.gate.losesWrites() {
+		return in.Size, fuse.OK
+	}
 	return g.RawFileSystem.Write(c, in, data)
 }
 
 func (g gated) Writev(c cancel, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	g.gate.pass(Mutate, in.Pid)
+	if g.gate.losesWrites() {
+		return in.Size, fuse.OK
+	}
 	return g.RawFileSystem.Writev(c, in, data)
 }
 

@@ -190,6 +190,13 @@ func (p *Pods) Get(uid string) Pod {
 	return pod
 }
 
+// Members returns the pod's processes that the last Refresh found, those that are exiting included.
+func (p *Pods) Members(uid string) []int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Collect(maps.Keys(p.byPod[uid]))
+}
+
 // InPod reports whether pid is, at this moment, a process of the pod.
 func InPod(pid int, uid string) bool {
 	found, _ := podOf(read(pid, "cgroup"))

@@ -21,9 +21,18 @@ func FUSEHandles(pid int) []FUSEHandle {
 	var handles []FUSEHandle
 	fds, _ := numbered(Path(pid, "fd"), maxFUSEDescriptors)
 	for _, fd := range fds {
-		if h := (FUSEHandle{pid, fd}); h.isFUSE() {
+		if h := (FUSEHandle{pid, fd}); h.IsOpen() {
 			handles = append(handles, h)
 		}
+	}
+	return handles
+}
+
+// AllFUSEHandles returns those of every process.
+func AllFUSEHandles() (handles []FUSEHandle) {
+	pids, _ := listPIDs()
+	for _, pid := range pids {
+		handles = append(handles, FUSEHandles(pid)...)
 	}
 	return handles
 }
@@ -31,7 +40,8 @@ func FUSEHandles(pid int) []FUSEHandle {
 // Path leads to the very inode that the process opened, in whichever container.
 func (h FUSEHandle) Path() string { return Path(h.PID, "fd/"+strconv.Itoa(h.FD)) }
 
-func (h FUSEHandle) isFUSE() bool {
+// IsOpen reports whether the process has /dev/fuse open under that number.
+func (h FUSEHandle) IsOpen() bool {
 	link, _ := os.Readlink(h.Path())
 	return link == "/dev/fuse"
 }

@@ -34,6 +34,14 @@ type Reference struct {
 	MountID int
 	// Path starts at the mount's own root if the mount has been detached.
 	Path string
+	// Link is the one in /proc that leads to the file.
+	Link string
+}
+
+// Lasts reports false if the process is known to have let go of the mount since.
+func (r Reference) Lasts() bool {
+	id, err := mount.IDOfLink(r.Link)
+	return id == r.MountID || (err != nil && !os.IsNotExist(err))
 }
 
 // References returns what a process has on some mounts, which are given by ID with
@@ -49,7 +57,7 @@ func References(pid int, mounts map[int]uint64) (found []Reference, failure erro
 	add := func(use Use, id int, link string) {
 		if _, wanted := mounts[id]; wanted {
 			path, _ := os.Readlink(Path(thread, link))
-			found = append(found, Reference{pid, use, id, strings.TrimSuffix(path, " (deleted)")})
+			found = append(found, Reference{pid, use, id, strings.TrimSuffix(path, " (deleted)"), Path(thread, link)})
 		}
 	}
 	fds, err := numbered(Path(thread, "fd"), -1)
@@ -85,8 +93,8 @@ func References(pid int, mounts map[int]uint64) (found []Reference, failure erro
 			continue
 		}
 		path := strings.TrimSuffix(m.path, " (deleted)")
-		if _, wanted := mounts[id]; wanted && !slices.Contains(found, Reference{pid, Mapping, id, path}) {
-			found = append(found, Reference{pid, Mapping, id, path})
+		if _, wanted := mounts[id]; wanted && !slices.ContainsFunc(found, func(r Reference) bool { return r.Use == Mapping && r.MountID == id && r.Path == path }) {
+			found = append(found, Reference{pid, Mapping, id, path, link})
 		}
 	}
 	return found, failure

@@ -9,11 +9,13 @@ import (
 
 // User is who a process is to a filesystem.
 type User struct {
-	UID uint32
+	UID, GID uint32
 	// Groups has the primary group too.
 	Groups []uint32
 	// Privileged is true if file modes do not bind it.
 	Privileged bool
+	// Capabilities is the effective set.
+	Capabilities uint64
 }
 
 // UserOf reports false if the process has ended.
@@ -32,5 +34,8 @@ func UserOf(pid int) (User, bool) {
 		return User{}, false
 	}
 	capabilities, _ := strconv.ParseUint(field(status, "CapEff"), 16, 64)
-	return User{UID: uids[3], Groups: append(numbers("Groups"), gids[3]), Privileged: capabilities&(1<<unix.CAP_DAC_OVERRIDE) != 0}, true
+	return User{
+		UID: uids[3], GID: gids[3], Groups: append(numbers("Groups"), gids[3]),
+		Privileged: capabilities&(1<<unix.CAP_DAC_OVERRIDE) != 0, Capabilities: capabilities,
+	}, true
 }

@@ -151,6 +151,9 @@ func (t *Target) matchSubPath(e mount.Entry) (match, bool) {
 	if m, ok := t.match("", e, false); ok {
 		return m, true
 	}
+	if _, placeholder := e.Placeholder(); placeholder { // its root says nothing of the subPath
+		return match{}, false
+	}
 	subPath, ok := mount.Below(t.Genuine().Subtree(), e.Subtree())
 	return match{target: t, subPath: strings.Clone(subPath)}, ok && e.Type == t.Genuine().Type
 }

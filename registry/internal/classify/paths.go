@@ -21,6 +21,8 @@ type Context struct {
 	File string
 	// Superseded holds the filesystems that a repair has replaced or given up.
 	Superseded []uint64
+	// Held, if not nil, reports whether a filesystem is a dead FUSE daemon's whose connection is held.
+	Held func(device uint64) bool
 }
 
 // movedLimit is how long probes may find another mount than the table shows. Reading the table again takes far less.
@@ -36,6 +38,8 @@ func Paths(paths []*observed.Path, c Context) {
 		switch {
 		case p.Missing:
 			missing(p)
+		case p.Mounted && p.Substitute && c.Held != nil && c.Held(p.Former.Device):
+			p.Status = faulty(volume.Health{Reason: event.Disconnected, Error: "the FUSE daemon has died, and its connection is held"})
 		case p.Mounted && p.Substitute:
 			p.Status = faulty(volume.Health{Reason: event.NotMounted, Error: "what is mounted at " + p.Path + " is not the volume"})
 		case p.Probe != nil:

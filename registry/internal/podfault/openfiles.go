@@ -49,6 +49,8 @@ func (f *Finder) openFiles(ctx context.Context, p *observed.Path) volume.PodFaul
 		}
 		return volume.PodFault{Cause: event.OpenFiles, Detail: "the pod's processes could not be searched for files on the old mount"}
 	}
+	// Its mount stays on the list, since whoever carries it may let go.
+	held = slices.DeleteFunc(held, func(r proc.Reference) bool { return f.Carried != nil && f.Carried(r) })
 	if len(held) == 0 {
 		return volume.PodFault{}
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/registry/internal/observed"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -18,8 +19,10 @@ const firstRecheck = 100 * time.Millisecond
 // Finder follows the pods of one volume.
 type Finder struct {
 	// Grace is how long a pod may keep files open on an old mount.
-	Grace  time.Duration
-	search search
+	Grace time.Duration
+	// Carried, if not nil, reports whether a file goes on working on its old mount.
+	Carried func(proc.Reference) bool
+	search  search
 }
 
 // Outage names the volume's open outage. It is zero if there is none.

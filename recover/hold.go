@@ -1,0 +1,75 @@
+package recover
+
+import (
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/csi-medic/csi-medic/recover/internal/hold"
+	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// heldWait is the longest wait between two attempts while applications wait too.
+const heldWait = time.Second
+
+func (h *Healer) newHolder() *hold.Holder {
+	return hold.New(h.volumes, hold.Options{
+		Objection: func(v volume.Volume) hold.Refusal {
+			s := situation{volume: v, policy: h.opts.Policy(), allowed: h.opts.Heals(v.ID.Driver)}
+			return refusalOf(s.holdObjection(h.progress(v.ID)))
+		},
+		Lock: func(driver string) (func(), hold.Refusal) {
+			unlock, err := h.locks.acquire(driver)
+			if skip, ok := errors.AsType[*Skip](err); ok || err == nil {
+				return unlock, refusalOf(skip)
+			}
+			return nil, hold.Refusal{Cause: event.StateUnusable, Detail: err.Error()}
+		},
+		Release: h.opts.Release, Events: h.opts.Events,
+	})
+}
+
+func refusalOf(skip *Skip) hold.Refusal {
+	if skip == nil {
+		return hold.Refusal{}
+	}
+	return hold.Refusal{Cause: skip.Cause, Detail: skip.Detail}
+}
+
+// holdLimits leaves out the drivers that have none.
+func (p Policy) holdLimits() map[string]time.Duration {
+	limits := map[string]time.Duration{}
+	for name, driver := range p.Drivers {
+		if driver.Hold > 0 {
+			limits[name] = time.Duration(driver.Hold)
+		}
+	}
+	return limits
+}
+
+// holdObjection says why applications must not be kept waiting for a repair of the volume.
+func (s situation) holdObjection(p Progress) *Skip {
+	unhealthy := s.volume.Condition == volume.Unhealthy
+	if !unhealthy { // the pods' namespaces are looked up at the first fault
+		s.policy.Namespaces = nil
+	}
+	if skip := s.veto(); skip != nil {
+		return skip
+	}
+	if s.mode() == Containers {
+		return skipf(event.LeftToDriver, "the driver repairs the host itself, and would wait at its own mounts")
+	}
+	passing := []event.Cause{"", event.AttemptsFail, event.MountPending, event.HangGrace, event.DaemonHung, event.NotRepairable, event.PodTerminating, event.Paused}
+	if unhealthy && p.Outage == s.volume.Outage && !slices.Contains(passing, p.Cause) {
+		return &Skip{Cause: p.Cause, Detail: p.Detail}
+	}
+	return nil
+}
+
+// keepUpWithHold shortens a backoff that could outlast the hold.
+func (j *job) keepUpWithHold() {
+	if time.Until(j.retry.notBefore) > heldWait && j.healer.holder.Status(j.id).State == volume.Waiting {
+		j.retry.notBefore = time.Now().Add(heldWait)
+	}
+}

@@ -1,0 +1,95 @@
+package child
+
+import (
+	"encoding/gob"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"sync"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
+)
+
+// A child that is stopped would keep applications waiting with no limit. So it is asked for a sign of life, and killed without one.
+const pingEvery, silenceLimit = 5 * time.Second, 15 * time.Second
+
+// Process is a running child.
+type Process struct {
+	// Kill lets go of every connection. It does not wait, since a thread that waits for a hung daemon may outlive it.
+	Kill func()
+
+	gone   chan struct{}
+	unsent pace.Signal
+	mu     sync.Mutex
+	queue  []Command
+}
+
+// Start calls report for each report, in order, and then ended once.
+func Start(report func(Report), ended func()) (*Process, error) {
+	// It gets no environment to hold secrets, and no working directory to keep busy. Go's
+	// signal for preemption would interrupt its calls, and some daemons then fail them.
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GODEBUG=asyncpreemptoff=1"}, Dir: "/"}
+	input, errIn := cmd.StdinPipe()
+	output, errOut := cmd.StdoutPipe()
+	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
+		return nil, fmt.Errorf("starting the process that holds connections: %w", err)
+	}
+	p := &Process{gone: make(chan struct{}), unsent: pace.NewSignal()}
+	p.Kill = sync.OnceFunc(func() {
+		close(p.gone)
+		_ = cmd.Process.Kill()
+		_ = input.Close()
+		_ = output.Close()
+	})
+	go p.send(input)
+	go func() {
+		silence := time.AfterFunc(silenceLimit, p.Kill)
+		for decoder := gob.NewDecoder(output); ; silence.Reset(silenceLimit) {
+			var r Report
+			if decoder.Decode(&r) != nil {
+				break
+			} else if r.ID != 0 {
+				report(r)
+			}
+		}
+		silence.Stop()
+		p.Kill()
+		ended()
+		_ = cmd.Wait()
+	}()
+	return p, nil
+}
+
+// Send does not wait.
+func (p *Process) Send(c Command) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.queue = append(p.queue, c)
+	p.unsent.Send()
+}
+
+func (p *Process) send(to io.Writer) {
+	tick := time.NewTicker(pingEvery)
+	defer tick.Stop()
+	for encoder := gob.NewEncoder(to); ; {
+		select {
+		case <-p.gone:
+			return
+		case <-tick.C:
+			p.Send(Command{Op: ping})
+			continue
+		case <-p.unsent:
+		}
+		p.mu.Lock()
+		commands := p.queue
+		p.queue = nil
+		p.mu.Unlock()
+		for _, c := range commands {
+			if encoder.Encode(c) != nil {
+				p.Kill()
+			}
+		}
+	}
+}

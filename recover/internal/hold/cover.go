@@ -1,0 +1,138 @@
+package hold
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/recover/internal/swap"
+	"github.com/csi-medic/csi-medic/registry"
+	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
+)
+
+// headStart is how long the placeholders may wait for the volume's lease before the death is made known.
+// A repair then competes for it, and would leave the target paths as they are while it calls the driver.
+const headStart = 50 * time.Millisecond
+
+// cover makes a daemon's death known, and gives the host's paths placeholders so that kubelet and the
+// driver do not wait. It does so again if a repair that failed has put the old mount back. The caller holds mu.
+func (h *Holder) cover(ctx context.Context, c *connection) {
+	d := c.death
+	if d == nil || d.covering || (d.unmark != nil && !onHost(c.volume.view, c.device)) {
+		return
+	}
+	d.covering = true
+	mark := func() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if c.death == d && d.unmark == nil {
+			d.unmark = h.volumes.Holds().MarkDead(c.device)
+		}
+	}
+	h.working.Go(func() {
+		defer time.AfterFunc(headStart, mark).Stop()
+		leased, lease, err := h.volumes.Acquire(ctx, c.volume.id)
+		mark()
+		if err == nil {
+			err = h.coverLeased(leased, c, lease)
+			defer lease.Release() // which has the volume checked, and so leads here again if need be
+		}
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		if d.covering = false; err != nil && c.death == d && ctx.Err() == nil && !errors.Is(err, registry.ErrPreempted) {
+			h.letGo(c, Refusal{event.HoldFailed, fmt.Sprintf("giving the host's paths placeholders: %v", err)})
+		}
+	})
+}
+
+func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry.Lease) error {
+	// The pods' names, on which it depends whether the volume may be touched, are looked up once it has a fault.
+	if v, _ := h.volumes.Get(c.volume.id); v.Condition != volume.Unhealthy {
+		if _, err := lease.Refresh(ctx, registry.Report{}); err != nil {
+			return err
+		}
+	}
+	v, _ := h.volumes.Get(c.volume.id)
+	table, err := mount.ReadTable(mount.OwnTable)
+	if err != nil || !h.stillWanted(c, v, table) {
+		return err
+	}
+	held := &swap.Held{Release: h.opts.Release}
+	defer held.Close()
+	labels := map[string]string{}
+	for _, m := range v.Mounts {
+		if !m.Abandoned() {
+			labels[mount.Resolve(m.Path)] = m.Label()
+		}
+	}
+	for _, bind := range v.Binds {
+		if bind.Container.ID == "" {
+			labels[bind.Path] = "" // a label stands for the volume's root
+		}
+	}
+	for _, s := range table.Visible() {
+		if label, ours := labels[s.Path]; ours && s.Device == c.device {
+			err = errors.Join(err, replaceWithPlaceholder(s.Entry, label, held))
+		}
+	}
+	return err
+}
+
+// stillWanted holds the wait against a view that is newer than the death.
+func (h *Holder) stillWanted(c *connection, v volume.Volume, table mount.Table) bool {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if c.death == nil || c.leaving {
+		return false
+	}
+	c.volume.view = v
+	c.layout.learn(v, c.device, table)
+	c.layout.note(v, c.device)
+	if objection := h.objection(v); objection.Cause != "" || len(c.layout.pods) == 0 {
+		h.letGo(c, objection)
+	}
+	return !c.leaving
+}
+
+// replaceWithPlaceholder never mounts on top of the dead root, whose lock a call that waits may hold.
+func replaceWithPlaceholder(old mount.Entry, label string, held *swap.Held) error {
+	parent, err := mount.Open(filepath.Dir(old.Path))
+	if err != nil {
+		return ignoreGone(err)
+	}
+	defer parent.Close()
+	top, err := mount.OpenBeneath(parent, filepath.Base(old.Path))
+	if err != nil {
+		return ignoreGone(err)
+	}
+	isDir, err := mount.Namespace{}.IsDir(top)
+	if held.Keep(top); err != nil {
+		return err
+	}
+	placeholder, err := mount.NewPlaceholder(label, isDir)
+	if err != nil {
+		return err
+	}
+	defer placeholder.Close()
+	// A repair gives kubelet's bind of a subPath the options that it finds there.
+	if err := mount.Restrict(placeholder, old.Options, mount.Shared); err != nil {
+		return err
+	}
+	s := swap.Swap{Parent: parent, Name: filepath.Base(old.Path), Open: mount.OpenBeneath, OldID: old.ID, Fresh: placeholder, Label: label, Held: held}
+	return ignoreGone(s.Do(mount.Namespace{}))
+}
+
+// ignoreGone is for a mount that kubelet, or propagation from a peer, has taken meanwhile.
+func ignoreGone(err error) error {
+	if errors.Is(err, os.ErrNotExist) || errors.Is(err, swap.ErrChanged) || errors.Is(err, unix.EINVAL) {
+		return nil
+	}
+	return err
+}

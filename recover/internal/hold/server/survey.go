@@ -1,0 +1,88 @@
+package server
+
+import (
+	"os"
+	"time"
+
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
+	"github.com/csi-medic/csi-medic/recover/internal/hold/caller"
+)
+
+// surveyTimeout bounds the reading of processes. One that waits in a page fault can keep its mappings from being read.
+const surveyTimeout = time.Second
+
+// use is what the processes do with one node, and who they are.
+type use struct {
+	access  proc.Access
+	holders []caller.Identity
+}
+
+// survey notes all that processes have on the filesystem, before any answer can change what the kernel remembers.
+func survey(old *inspector, u *users, table *nodes) {
+	uses := readUses(u, old.fs.Device)
+	if old.open() != nil { // every node is then unknown, and gets an error
+		return
+	}
+	table.inherit(old.root, proc.Names, nil)
+	for id, each := range uses {
+		found, ok := old.describe(id)
+		if !ok {
+			continue
+		}
+		if found.writers == some && each.access < proc.Appends { // one that is being opened or closed
+			each.access = proc.Updates
+		}
+		table.inherit(found, each.access, each.holders)
+		// The kernel goes up by itself, and then asks about a directory that nobody had.
+		for found.attr.IsDir() && found.id != old.root.id {
+			if found, ok = old.parent(found); !ok || table.get(found.id.ID) != nil {
+				break
+			}
+			if _, used := uses[found.id]; !used {
+				table.inherit(found, proc.Names, nil)
+			}
+		}
+	}
+}
+
+func readUses(u *users, device uint64) map[proc.FUSENode]use {
+	type process struct {
+		pid   int
+		who   caller.Identity
+		alive bool
+		files []proc.FUSEFile
+	}
+	// This process has files there if it answers an earlier connection from this filesystem.
+	pids := append(u.processes(), os.Getpid())
+	read, threads := make(chan process, len(pids)), make(chan struct{}, maxRunning)
+	for _, pid := range pids {
+		go func() {
+			threads <- struct{}{}
+			defer func() { <-threads }()
+			p := process{pid: pid, files: proc.FUSEFiles(pid, device)}
+			p.who, p.alive = identityOf(pid)
+			read <- p
+		}()
+	}
+	uses := map[proc.FUSENode]use{}
+	for range pids {
+		var p process
+		select {
+		case p = <-read:
+		case <-time.After(surveyTimeout):
+			return uses
+		}
+		ofPod := p.alive && p.pid != os.Getpid()
+		if ofPod {
+			u.all = including(u.all, p.who)
+		}
+		for _, file := range p.files {
+			each := uses[file.FUSENode]
+			if each.access = max(each.access, file.Access); ofPod {
+				each.holders, u.holders = including(each.holders, p.who), including(u.holders, p.who)
+			}
+			uses[file.FUSENode] = each
+		}
+	}
+	return uses
+}
