@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -16,6 +17,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/kube"
 	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 func monitorOf(t *testing.T, rendered string) corev1.Container {
@@ -98,9 +100,9 @@ func TestMonitorAcceptsTheConfiguration(t *testing.T) {
 
 func TestWaitsAndDriverSettingsReachTheMonitor(t *testing.T) {
 	rendered := render(t, "--set=mountWait=1m,reopenGrace=5s",
-		"--set=config.drivers.d.probeFile=dir/.healthz,config.drivers.d.neverUnpublish=true,config.drivers.d.remountFenced=true")
+		"--set=config.drivers.d.probeFile=dir/.healthz,config.drivers.d.neverUnpublish=true,config.drivers.d.remountFenced=true,config.drivers.d.hold=60s")
 	assert.Subset(t, monitorOf(t, rendered).Args, []string{"--mount-wait=1m", "--reopen-grace=5s"})
-	assert.Equal(t, repair.DriverPolicy{ProbeFile: "dir/.healthz", NeverUnpublish: true, RemountFenced: true}, policyOf(t, rendered).Drivers["d"])
+	assert.Equal(t, repair.DriverPolicy{ProbeFile: "dir/.healthz", NeverUnpublish: true, RemountFenced: true, Hold: event.Duration(time.Minute)}, policyOf(t, rendered).Drivers["d"])
 }
 
 func TestValuesOfAnEarlierReleaseGiveNoEmptyFlag(t *testing.T) {
@@ -119,6 +121,7 @@ func TestMistakesAreRefused(t *testing.T) {
 		"reopenGrace=soon":                     "reopenGrace",
 		"config.drivers.d.probeFile=/etc/x":    "probeFile",
 		"config.drivers.d.probeFile=a/../../x": "probeFile",
+		"config.drivers.d.hold=60":             "hold",
 		"config.drivers.d.neverUnpublish=yes":  "neverUnpublish",
 	} {
 		_, err := template(t, "--set", values)

@@ -338,3 +338,41 @@ func TestHoldThatIsOffHasNoProcess(t *testing.T) {
 	assert.Empty(t, holdChildren(b.monitor.PID()))
 	assert.False(t, slices.ContainsFunc(b.monitor.Entries(), func(e node.Entry) bool { return event.Name(e.Event) == "VolumeNotHeld" }))
 }
+
+func running(pid int) bool {
+	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
+	return err == nil && !strings.Contains(string(status), "zombie")
+}
+
+// descriptorsOfThreads counts those of all the tables that a process's threads have.
+func descriptorsOfThreads(pid int) int {
+	files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/fd/*", pid))
+	distinct := map[string]bool{}
+	for _, file := range files {
+		target, _ := os.Readlink(file)
+		distinct[filepath.Base(file)+target] = true
+	}
+	return len(distinct)
+}
+
+func TestEmbeddedMonitorHolds(t *testing.T) {
+	t.Parallel()
+	sandbox.NeedFUSE(t)
+	sandbox.NeedRoot(t)
+	n := node.New(t)
+	d := n.StartDriver(driver.Config{KubeletDir: n.KubeletDir, StateDir: n.StateDir, Hold: time.Hour})
+	v := d.NewVolume(node.VolumeSpec{})
+	v.Seed("file", "text")
+	c := n.NewPod(v).Start(node.Mount{Volume: v, Path: "/data"})
+	require.NoError(t, c.Open("/data/file"))
+	node.Eventually(t, "the connection to be held", func() bool {
+		return slices.ContainsFunc(holdChildren(d.PID()), func(child int) bool {
+			files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", child))
+			return slices.ContainsFunc(files, func(file string) bool { target, _ := os.Readlink(file); return strings.Contains(target, "pidfd") })
+		})
+	})
+	v.KillDaemon()
+	got, err := c.ReadHeld("/data/file")
+	require.NoError(t, err)
+	assert.Equal(t, "text", got)
+}

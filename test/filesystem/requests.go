@@ -13,6 +13,9 @@ type gated struct {
 
 type cancel = <-chan struct{}
 
+// oneGeneration numbers nodes as libfuse does. go-fuse never uses an ID twice, so nothing is lost.
+func oneGeneration(out *fuse.EntryOut) { out.Generation = 0 }
+
 func (g gated) GetAttr(c cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if status := g.gate.pass(Getattr, in.Pid); !status.Ok() {
 		return status
@@ -49,6 +52,7 @@ func (g gated) Open(c cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 
 func (g gated) Lookup(c cancel, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Lookup, in.Pid)
+	defer oneGeneration(out)
 	return g.RawFileSystem.Lookup(c, in, name, out)
 }
 
@@ -60,11 +64,6 @@ func (g gated) OpenDir(c cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status
 func (g gated) ReadDir(c cancel, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
 	g.gate.pass(List, in.Pid)
 	return g.RawFileSystem.ReadDir(c, in, out)
-}
-
-func (g gated) ReadDirPlus(c cancel, in *fuse.ReadIn, out *fuse.DirEntryList) fuse.Status {
-	g.gate.pass(List, in.Pid)
-	return g.RawFileSystem.ReadDirPlus(c, in, out)
 }
 
 func (g gated) Access(c cancel, in *fuse.AccessIn) fuse.Status {
@@ -96,11 +95,13 @@ func (g gated) Fsync(c cancel, in *fuse.FsyncIn) fuse.Status {
 
 func (g gated) Create(c cancel, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(&out.EntryOut)
 	return g.RawFileSystem.Create(c, in, name, out)
 }
 
 func (g gated) Tmpfile(c cancel, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(&out.EntryOut)
 	return g.RawFileSystem.Tmpfile(c, in, out)
 }
 
@@ -137,11 +138,13 @@ func (g gated) SetAttr(c cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Sta
 
 func (g gated) Mknod(c cancel, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(out)
 	return g.RawFileSystem.Mknod(c, in, name, out)
 }
 
 func (g gated) Mkdir(c cancel, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(out)
 	return g.RawFileSystem.Mkdir(c, in, name, out)
 }
 
@@ -162,11 +165,13 @@ func (g gated) Rename(c cancel, in *fuse.RenameIn, from, to string) fuse.Status 
 
 func (g gated) Link(c cancel, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(out)
 	return g.RawFileSystem.Link(c, in, name, out)
 }
 
 func (g gated) Symlink(c cancel, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
+	defer oneGeneration(out)
 	return g.RawFileSystem.Symlink(c, in, target, name, out)
 }
 

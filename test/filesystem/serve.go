@@ -73,9 +73,10 @@ func Serve(c Config) error {
 	}
 	cache := time.Second
 	options := &fs.Options{EntryTimeout: &cache, AttrTimeout: &cache, MountOptions: fuse.MountOptions{
-		DisableXAttrs: true,
-		DisableSplice: true,
-		IDMappedMount: c.IDMap,
+		DisableXAttrs:      true,
+		DisableSplice:      true,
+		DisableReadDirPlus: true, // its entries would bypass oneGeneration
+		IDMappedMount:      c.IDMap,
 		// With passthrough, open files would bypass the daemon and outlive it.
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 	}}

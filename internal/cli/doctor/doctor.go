@@ -53,6 +53,7 @@ func Examine(ctx context.Context, opts Options) []Finding {
 		readKernel(privileges).assess(forRepair),
 		[]Finding{privileges.assess(forRepair), assessHostPIDs(proc.SeesNode()), readSELinux().assess(), readInotify().assess(), examineStateDir(opts.StateDir)},
 		examineKubelet(ctx, opts),
+		examineHolds(ctx, opts.StateDir),
 		examineAPI(ctx, opts.Connect, opts.Features),
 	)
 }

@@ -149,7 +149,22 @@ func noteOn(v report.VolumeStatus) string {
 	if v.Cause != "" {
 		notes = append(notes, string(v.Cause)+": "+v.Detail)
 	}
-	return strings.Join(notes, "; ")
+	return strings.Join(append(notes, notesOnHold(v.Hold)...), "; ")
+}
+
+func notesOnHold(hold volume.Hold) (notes []string) {
+	switch {
+	case hold.State == volume.Held:
+		notes = append(notes, "held")
+	case hold.State == volume.Waiting:
+		notes = append(notes, "held, and calls wait")
+	case hold.Cause != "":
+		notes = append(notes, fmt.Sprintf("not held (%s: %s)", hold.Cause, hold.Detail))
+	}
+	if hold.Serving > 0 {
+		notes = append(notes, fmt.Sprintf("old connections answered: %d", hold.Serving))
+	}
+	return notes
 }
 
 // brief writes a duration in one unit.

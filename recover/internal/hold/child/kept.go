@@ -61,6 +61,10 @@ func (k *kept) take(c Command) {
 var errMoved = errors.New("another filesystem is mounted there now")
 
 func (k *kept) find(c Command) (*device.Connection, []proc.FUSEHandle, error) {
+	owner := caller.Privileged(c.Filesystem.Owner.UID, c.Filesystem.Owner.GID)
+	if err := owner.Do(func() error { return nil }); err != nil {
+		return nil, nil, fmt.Errorf("acting as another user, which needs CAP_SETUID and CAP_SETGID: %w", err)
+	}
 	root := sync.OnceValues(func() (*os.File, error) {
 		root, err := mount.Clone(c.Path)
 		if err != nil {
@@ -76,7 +80,7 @@ func (k *kept) find(c Command) (*device.Connection, []proc.FUSEHandle, error) {
 		if opened, err = root(); err != nil {
 			return err
 		}
-		return caller.Privileged(c.Filesystem.Owner.UID, c.Filesystem.Owner.GID).Do(func() error {
+		return owner.Do(func() error {
 			if err := unix.Fstatfs(int(opened.Fd()), &unix.Statfs_t{}); errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ECONNABORTED) {
 				return err
 			}

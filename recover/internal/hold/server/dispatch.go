@@ -65,7 +65,7 @@ func (s *Server) answer(p *pending) ([]byte, error) {
 		return s.old.statfs(), nil
 	}
 	<-s.surveyed
-	n := s.nodeOf(r.Node)
+	n := s.nodeOf(r)
 	if done, err := withoutSuccessor(r, n, s.old.fs.ReadOnly); done {
 		return nil, err
 	}
@@ -95,12 +95,12 @@ func (s *Server) answer(p *pending) ([]byte, error) {
 }
 
 // nodeOf returns nil for a node of which nothing can be learnt.
-func (s *Server) nodeOf(id uint64) *node {
-	if n := s.nodes.get(id); n != nil {
+func (s *Server) nodeOf(r *wire.Request) *node {
+	if n := s.nodes.get(r.Node); n != nil || r.Op == wire.Release || r.Op == wire.Releasedir {
 		return n
 	}
 	// A call by path was under way, or a descriptor was being opened or closed, when the processes were read.
-	found, ok := s.old.guess(id)
+	found, ok := s.old.guess(r.Node, r.HasHandle)
 	if !ok {
 		return nil
 	}

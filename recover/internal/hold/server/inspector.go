@@ -127,20 +127,32 @@ func (i *inspector) describe(id proc.FUSENode) (found inode, ok bool) {
 	return found, ok
 }
 
-// guess is describe for a request, which does not name the generation. Most daemons use a single one.
-func (i *inspector) guess(id uint64) (inode, bool) {
+// guess is describe for a request, which does not name the node's generation. Most daemons use a single
+// one. Some count up, and that is worth a search for an open file, since no call on it is ever repeated.
+func (i *inspector) guess(id uint64, open bool) (inode, bool) {
+	const counted = 1 << 16
 	i.mu.Lock()
-	generations := slices.Clone(i.generations)
-	if i.dir == nil {
-		generations = nil
-	}
+	generations, closed := slices.Clone(i.generations), i.dir == nil
 	i.mu.Unlock()
-	for _, generation := range generations {
-		if found, ok := i.describe(proc.FUSENode{ID: id, Generation: generation}); ok {
-			return found, true
-		}
+	node := proc.FUSENode{ID: id}
+	try := func(generation uint32) bool {
+		node.Generation = generation
+		fd, err := i.byHandle(node, unix.O_PATH)
+		return err == nil && unix.Close(fd) == nil
 	}
-	return inode{}, false
+	if closed || i.who.Do(func() error {
+		found := slices.ContainsFunc(generations, try)
+		for generation := uint32(0); open && !found && generation < counted; generation++ {
+			found = try(generation)
+		}
+		if !found {
+			return unix.ESTALE
+		}
+		return nil
+	}) != nil {
+		return inode{}, false
+	}
+	return i.describe(node)
 }
 
 func (i *inspector) parent(of inode) (found inode, ok bool) {
