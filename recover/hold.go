@@ -10,9 +10,6 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// heldWait is the longest wait between two attempts while applications wait too.
-const heldWait = time.Second
-
 func (h *Healer) newHolder() *hold.Holder {
 	return hold.New(h.volumes, hold.Options{
 		Objection: func(v volume.Volume) hold.Refusal {
@@ -65,11 +62,4 @@ func (s situation) holdObjection(p Progress) *Skip {
 		return &Skip{Cause: p.Cause, Detail: p.Detail}
 	}
 	return nil
-}
-
-// keepUpWithHold shortens a backoff that could outlast the hold.
-func (j *job) keepUpWithHold() {
-	if time.Until(j.retry.notBefore) > heldWait && j.healer.holder.Status(j.id).State == volume.Waiting {
-		j.retry.notBefore = time.Now().Add(heldWait)
-	}
 }

@@ -93,7 +93,6 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	if left := j.outage.leftAs; left != "" && left != faultsOf(v) {
 		j.retry.notBefore = time.Time{} // the wait was for another state of things
 	}
-	j.keepUpWithHold()
 	d := decide(j.healer.situation(v, repairs, &j.journal.Journal, &j.outage))
 	if d.skip != nil {
 		j.outage.skipped(v, d.skip, d.empty())
@@ -106,7 +105,6 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		a, err := j.attempt(ctx, t)
 		j.attempted(ctx, a, err)
 		v = j.current()
-		j.keepUpWithHold()
 	}
 
 	soonest := func(t time.Time) {
@@ -137,6 +135,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 // current returns the volume, and starts afresh if its outage is another.
 func (j *job) current() volume.Volume {
 	v, _ := j.healer.volumes.Get(j.id)
+	j.retry.callsWait = j.healer.holder.Status(j.id).State == volume.Waiting
 	if v.Outage != j.outage.id {
 		j.outage = outageLog{events: j.outage.events, id: v.Outage}
 		if v.Outage != "" {

@@ -12,6 +12,8 @@ import (
 const (
 	firstWait   = 100 * time.Millisecond
 	longestWait = time.Minute
+	// heldWait is the longest while applications wait too. A longer one could outlast the hold.
+	heldWait = time.Second
 	// More than flapLimit repairs of a volume within flapWindow is flapping.
 	flapLimit  = 5
 	flapWindow = time.Minute
@@ -22,6 +24,8 @@ type retry struct {
 	backoff   *backoff.ExponentialBackOff
 	notBefore time.Time
 	repairs   []time.Time // the recent ones that succeeded
+	// callsWait is true while a hold keeps the volume's applications waiting.
+	callsWait bool
 }
 
 func newRetry() retry {
@@ -53,6 +57,8 @@ func (r *retry) failed(err error) time.Duration {
 	wait := min(r.backoff.NextBackOff(), longestWait) // jitter can pass the limit
 	if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied {
 		wait = longestWait
+	} else if r.callsWait {
+		wait = min(wait, heldWait)
 	}
 	r.notBefore = time.Now().Add(wait)
 	return wait

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -102,13 +103,16 @@ func (b *bed) notHeld(v *node.Volume, cause event.Cause) event.VolumeNotHeld {
 	return node.AwaitCount[event.VolumeNotHeld](b.monitor, 1, v.Match, node.Where(func(e event.VolumeNotHeld) bool { return e.Cause == cause }))[0]
 }
 
+// waitsForFUSE matches where in the kernel a thread sleeps for an answer, or for a page that is being read.
+var waitsForFUSE = regexp.MustCompile("request_wait|fuse_|folio_wait|wait_on_page")
+
 // waiting starts a call of a container's, and returns once that waits for a FUSE request.
 func waiting(t *testing.T, c *node.Container, call func() error) <-chan error {
 	t.Helper()
 	count := func() (threads int) {
 		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/wchan", c.PID()))
 		for _, file := range files {
-			if where, _ := os.ReadFile(file); strings.Contains(string(where), "request_wait") || strings.Contains(string(where), "fuse_") {
+			if where, _ := os.ReadFile(file); waitsForFUSE.Match(where) {
 				threads++
 			}
 		}

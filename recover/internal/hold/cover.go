@@ -11,38 +11,39 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/recover/internal/swap"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// headStart is how long the placeholders may wait for the volume's lease before the death is made known.
-// A repair then competes for it, and would leave the target paths as they are while it calls the driver.
-const headStart = 50 * time.Millisecond
+// coverAgainAfter keeps a mount that cannot be replaced from being tried without pause.
+const coverAgainAfter = 100 * time.Millisecond
 
-// cover makes a daemon's death known, and gives the host's paths placeholders so that kubelet and the
-// driver do not wait. It does so again if a repair that failed has put the old mount back. The caller holds mu.
+// cover gives the host's paths placeholders, so that kubelet and the driver do not wait. The caller holds mu.
+//
+// It asks for the volume's lease before the death is made known. A repair would otherwise
+// get it first, and leave the target paths as they are while it calls the driver.
 func (h *Holder) cover(ctx context.Context, c *connection) {
 	d := c.death
-	if d == nil || d.covering || (d.unmark != nil && !onHost(c.volume.view, c.device)) {
+	if d.covering {
 		return
 	}
+	again := d.unmark != nil
 	d.covering = true
-	mark := func() {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		if c.death == d && d.unmark == nil {
-			d.unmark = h.volumes.Holds().MarkDead(c.device)
-		}
-	}
 	h.working.Go(func() {
-		defer time.AfterFunc(headStart, mark).Stop()
+		if again {
+			pace.Sleep(ctx, coverAgainAfter)
+		}
 		leased, lease, err := h.volumes.Acquire(ctx, c.volume.id)
-		mark()
 		if err == nil {
-			err = h.coverLeased(leased, c, lease)
 			defer lease.Release() // which has the volume checked, and so leads here again if need be
+			select {
+			case <-d.decided:
+				err = h.coverLeased(leased, c, lease)
+			case <-leased.Done():
+			}
 		}
 		h.mu.Lock()
 		defer h.mu.Unlock()
@@ -53,8 +54,8 @@ func (h *Holder) cover(ctx context.Context, c *connection) {
 }
 
 func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry.Lease) error {
-	// The pods' names, on which it depends whether the volume may be touched, are looked up once it has a fault.
-	if v, _ := h.volumes.Get(c.volume.id); v.Condition != volume.Unhealthy {
+	// The view may lack a container that has just started, and has the pods' names only after a fault.
+	if v, _ := h.volumes.Get(c.volume.id); v.Condition != volume.Unhealthy || !inContainer(v, c.device) {
 		if _, err := lease.Refresh(ctx, registry.Report{}); err != nil {
 			return err
 		}

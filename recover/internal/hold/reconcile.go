@@ -112,19 +112,33 @@ func (h *Holder) advance(ctx context.Context, c *connection, objection Refusal, 
 		h.keep(c, node)
 	case server.Orphaned:
 		if c.death == nil {
-			h.beginWait(c, node)
+			h.beginWait(ctx, c, node)
 		}
 	default:
-		if c.death != nil && !c.layout.note(v, c.device) {
-			h.letGo(c, Refusal{event.HoldFailed, "a container has the filesystem through a path that was not seen mounted"})
-			return
+		if c.death != nil {
+			h.followDeath(ctx, c)
 		}
+		if !c.leaving {
+			h.offer(c, func(m volume.Mount) (uint64, bool) { return m.Device, works(m) })
+			h.resume(c, nil)
+		}
+	}
+}
+
+// followDeath has the filesystem read as dead for as long as the volume has a mount of it.
+func (h *Holder) followDeath(ctx context.Context, c *connection) {
+	v, d := c.volume.view, c.death
+	if d.unmark == nil {
+		d.unmark = h.volumes.Holds().MarkDead(c.device)
+		close(d.decided)
+	}
+	switch {
+	case !d.covering && !c.layout.note(v, c.device):
+		h.letGo(c, Refusal{event.HoldFailed, "a container has the filesystem through a path that was not seen mounted"})
+	case onHost(v, c.device): // a repair that failed has put it back
 		h.cover(ctx, c)
-		h.offer(c, func(m volume.Mount) (uint64, bool) { return m.Device, works(m) })
-		h.resume(c, nil)
-		if c.Phase == server.Serving && !onHost(v, c.device) && !slices.ContainsFunc(v.Binds, func(b volume.Bind) bool { return b.Device == c.device }) {
-			c.unpin(h.opts.Release)
-		}
+	case c.Phase == server.Serving && !inContainer(v, c.device):
+		c.unpin(h.opts.Release)
 	}
 }
 
@@ -155,13 +169,17 @@ func leavingPod(v volume.Volume, c *connection) string {
 	return ""
 }
 
+func inContainer(v volume.Volume, device uint64) bool {
+	return slices.ContainsFunc(v.Binds, func(b volume.Bind) bool { return b.Container.ID != "" && b.Device == device })
+}
+
 func onHost(v volume.Volume, device uint64) bool {
 	return slices.ContainsFunc(v.Mounts, func(m volume.Mount) bool { return m.Layers > 0 && m.Device == device }) ||
 		slices.ContainsFunc(v.Binds, func(b volume.Bind) bool { return b.Container.ID == "" && b.Device == device })
 }
 
 // beginWait decides what becomes of a dead daemon's connection.
-func (h *Holder) beginWait(c *connection, node *tables) {
+func (h *Holder) beginWait(ctx context.Context, c *connection, node *tables) {
 	v := c.volume.view
 	var pods []string
 	for _, m := range v.Mounts {
@@ -187,7 +205,8 @@ func (h *Holder) beginWait(c *connection, node *tables) {
 		h.letGo(c, Refusal{event.HoldFailed, "the daemon has unmounted its filesystem, and no container has all of it"})
 		return
 	}
-	c.death = &death{pin: pin}
+	c.death = &death{pin: pin, decided: make(chan struct{})}
+	h.cover(ctx, c)
 	h.process.Send(child.Command{Op: child.Wait, ID: c.ID, Root: int(pin.Fd()), Filesystem: server.Filesystem{
 		Device: c.device, Owner: c.layout.owner, Base: base, ReadOnly: c.layout.readOnly(), Pods: pods,
 		Layout: c.layout.Layout, Usage: v.Usage, Limit: h.inbox.limit(v.ID.Driver),

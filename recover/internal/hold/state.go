@@ -47,8 +47,9 @@ type connection struct {
 type death struct {
 	// pin is a mount of it, which keeps its device number from going to another while that is marked as dead.
 	pin *os.File
-	// unmark is nil until it is marked.
-	unmark func()
+	// unmark is nil until it is marked. decided is closed then, or when it is let go without that.
+	unmark  func()
+	decided chan struct{}
 	// covering is true while the host's paths are being given placeholders.
 	covering bool
 }
@@ -57,6 +58,8 @@ func (c *connection) unpin(release func([]*os.File)) {
 	if d := c.death; d != nil {
 		if c.death = nil; d.unmark != nil {
 			d.unmark()
+		} else {
+			close(d.decided)
 		}
 		release([]*os.File{d.pin})
 	}
