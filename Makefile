@@ -36,8 +36,8 @@ ROUNDS ?= 5
 stress: ## Run the tests ROUNDS times on an overloaded machine, to bring out rare races
 	for _ in $$(seq $(ROUNDS)); do $(MAKE) test TESTFLAGS="-count 1 -parallel $$((4 * $$(nproc)))" || exit; done
 
-soak: ## Run the chaos test with 1,000 faults; SEED=N picks another sequence
-	go test ./test/e2e -count 1 -timeout 1h -v -run '^TestChaos$$' -chaos.faults 1000 $(if $(SEED),-chaos.seed $(SEED))
+soak: ## Run the chaos test with 1,000 faults, without hold and with it; SEED=N picks another sequence
+	go test ./test/e2e -count 1 -timeout 1h -v -run '^TestChaos(WithHold)?$$' -parallel 1 -chaos.faults 1000 $(if $(SEED),-chaos.seed $(SEED))
 
 bench: build bin/testbed ## Measure the real binary against its floors; ONLY=regexp picks figures
 	@$(GO_BUILD) -o bin/bench ./test/bench

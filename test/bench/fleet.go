@@ -25,6 +25,7 @@ type fleet struct {
 	driver       *node.Driver
 	monitor      *node.Monitor
 	flags, extra []string
+	volumes      []*node.Volume
 	// apps holds a container for each volume that has one.
 	apps []workload
 }
@@ -34,19 +35,24 @@ type workload struct {
 	container *node.Container
 }
 
-func newFleet(t node.T, s size) *fleet {
+func newFleet(t node.T, s size) *fleet { return newHeldFleet(t, s, 0) }
+
+// newHeldFleet gives the driver a hold, unless that is 0.
+func newHeldFleet(t node.T, s size, hold time.Duration) *fleet {
 	f := &fleet{Node: node.New(t), t: t}
 	f.driver = f.StartDriver(driver.Config{})
 	f.flags = append(f.driver.UseProxy(), "--heal=*")
+	if hold > 0 {
+		f.flags = append(f.flags, f.driver.HoldFlag(hold))
+	}
 	f.monitor = f.StartMonitor(f.flags...)
-	var volumes []*node.Volume
 	for range s.filesystems {
-		volumes = append(volumes, f.newVolume())
+		f.volumes = append(f.volumes, f.newVolume())
 	}
 	for i := range s.podMounts {
-		v := volumes[i%len(volumes)]
+		v := f.volumes[i%len(f.volumes)]
 		if pod := f.NewPod(v); i < s.containers {
-			if c := pod.Start(node.Mount{Volume: v, Path: "/data"}); i < len(volumes) {
+			if c := pod.Start(node.Mount{Volume: v, Path: "/data"}); i < len(f.volumes) {
 				f.apps = append(f.apps, workload{v, c})
 			}
 		}

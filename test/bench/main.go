@@ -43,6 +43,9 @@ func main() {
 			name    string
 			measure func(node.T)
 		}{
+			{"hold-errors", measureErrorsSeen},
+			{"hold-throughput", measureThroughput},
+			{"hold-idle", measureHeldIdle},
 			{"relay", measureRelay},
 			{"proxy", measureProxy},
 			{"repair-20", func(t node.T) { measureRepair(t, small) }},

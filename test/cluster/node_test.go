@@ -28,6 +28,7 @@ func TestNode(t *testing.T) {
 	l.step("PodDeletedInMidRepairGoesAway", func(l lab) { podDeletedInMidRepair(l, "doomed", driver.LandLate) })
 	l.step("PodDeletedAfterMountLandedGoesAway", func(l lab) { podDeletedInMidRepair(l, "landed", driver.HoldAfter) })
 	l.step("DeletedDriverPodIsRepairedBySuccessor", deletedDriverPodIsRepaired)
+	l.step("ApplicationsGoOnThroughDriverRestart", applicationsGoOnThroughDriverRestart)
 	l.step("RepairingMonitorIsDeletedWhileVolumeHangs", func(l lab) { l.installRepairing(); deletedWhileVolumeHangs(l) })
 	l.step("KilledMonitorHasSuccessorWhileVolumeHangs", killedWhileVolumeHangs)
 	l.step("TenRestartsLeaveMountTable", tenRestartsLeaveMountTable)

@@ -25,6 +25,7 @@ func main() {
 		s.moveProvider()
 		s.killDaemon(d)
 		s.monitor.Stop()
+		s.killUnderReaders()
 		fmt.Printf("\nDone in %v.\n", time.Since(began).Round(10*time.Millisecond))
 	})
 }

@@ -71,10 +71,14 @@ type chaos struct {
 	repairs, restartsNeeded int
 }
 
-func TestChaos(t *testing.T) {
+func TestChaos(t *testing.T) { dealChaos(t, 0) }
+
+func TestChaosWithHold(t *testing.T) { dealChaos(t, time.Minute) }
+
+func dealChaos(t *testing.T, hold time.Duration) {
 	b := newBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s", "--reopen-grace=50ms")
 	endpoint := freeAddress(t)
-	b.flags = append(b.flags, "--http-endpoint="+endpoint)
+	b.flags = append(b.flags, "--http-endpoint="+endpoint, b.driver.HoldFlag(hold))
 	c := &chaos{bed: b, endpoint: endpoint, random: rand.New(rand.NewPCG(*chaosSeed, 0)), written: map[string]app.Progress{}, dealt: map[string]int{}}
 	for range 6 {
 		v := b.volume()
@@ -84,6 +88,9 @@ func TestChaos(t *testing.T) {
 	c.settle()
 	b.restart() // one that starts follows every daemon at once, so its footprint is whole
 	b.awaitTicks(3)
+	if hold > 0 {
+		b.AwaitConnectionsHeld(c.volumes...)
+	}
 	mounts, idle := len(b.Mounts()), c.footprint()
 
 	for i := range *chaosFaults {
@@ -204,11 +211,17 @@ func (c *chaos) settle() {
 
 type footprint struct{ descriptors, goroutines int }
 
-// footprint counts the descriptors of the probe process too.
+// footprint counts the descriptors of the monitor's children too.
 func (c *chaos) footprint() footprint {
-	child, err := os.ReadDir(fmt.Sprintf("/proc/%d/fd", c.probeChild()))
-	require.NoError(c.t, err)
-	f := footprint{descriptors: c.monitor.Descriptors() + len(child)}
+	c.probeChild() // which waits for the first
+	f := footprint{descriptors: c.monitor.Descriptors()}
+	processes, _ := filepath.Glob("/proc/[0-9]*")
+	for _, dir := range processes {
+		if status, _ := os.ReadFile(dir + "/status"); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", c.monitor.PID())) {
+			descriptors, _ := os.ReadDir(dir + "/fd") // One that has ended has none.
+			f.descriptors += len(descriptors)
+		}
+	}
 	client := http.Client{Transport: &http.Transport{DisableKeepAlives: true}}
 	reply, err := client.Get("http://" + c.endpoint + "/metrics")
 	require.NoError(c.t, err)
