@@ -34,11 +34,12 @@ func (m Mode) Stages() bool { return m != Direct && m != NFS && m != Rcd }
 
 // The keys of volume_context that the driver reads. It ignores others.
 const (
-	KeyServer    = "server"  // NFS: the server's address. Program, Rcd and SMB: HOST:PORT
-	KeyShare     = "share"   // the exported path, bucket or share. For NFS, "/" if absent
-	KeyProgram   = "program" // Program: S3FS, Rclone or SSHFS
-	KeyDevice    = "device"  // Block: the device's path
-	KeyIDMap     = "idmap"   // FUSE: "true" allows ID-mapped binds
+	KeyServer    = "server"   // NFS: the server's address. Program, Rcd and SMB: HOST:PORT
+	KeyShare     = "share"    // the exported path, bucket or share. For NFS, "/" if absent
+	KeyProgram   = "program"  // Program: S3FS, Rclone or SSHFS
+	KeyDevice    = "device"   // Block: the device's path
+	KeyIDMap     = "idmap"    // FUSE: "true" allows ID-mapped binds
+	KeyOwnPIDs   = "own-pids" // FUSE: "true" gives the daemon a PID namespace of its own
 	KeyEphemeral = "csi.storage.k8s.io/ephemeral"
 )
 

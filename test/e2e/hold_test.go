@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -15,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/app"
 	"github.com/csi-medic/csi-medic/test/driver"
@@ -57,6 +59,17 @@ func onNewAndOldFUSE(t *testing.T, config driver.Config, test func(*testing.T, *
 	t.Parallel()
 	for name, launch := range map[string][]func(*testing.T){"this kernel": nil, "as an old kernel": {asOldFUSE}} {
 		t.Run(name, func(t *testing.T) { test(t, newHoldingBed(t, config, launch...)) })
+	}
+}
+
+// withAndWithoutCallers runs a test with a daemon in the node's PID namespace, and with one in its own.
+func withAndWithoutCallers(t *testing.T, config driver.Config, test func(*testing.T, *bed, *node.Volume)) {
+	t.Parallel()
+	for name, own := range map[string]string{"callers are named": "false", "callers are not named": "true"} {
+		t.Run(name, func(t *testing.T) {
+			b := newHoldingBed(t, config)
+			test(t, b, b.volumeOf(node.VolumeSpec{Context: map[string]string{driver.KeyOwnPIDs: own}}))
+		})
 	}
 }
 
@@ -183,6 +196,7 @@ func TestBusyReadersSeeNoErrorThroughKills(t *testing.T) {
 		"staged":                  {},
 		"a daemon for each pod":   {mode: driver.Direct},
 		"the kernel checks modes": {context: map[string]string{driver.KeyPermissions: "true"}},
+		"callers are not named":   {context: map[string]string{driver.KeyOwnPIDs: "true"}},
 		"subPath":                 {mount: node.Mount{SubPath: "dir"}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -379,4 +393,36 @@ func TestEmbeddedMonitorHolds(t *testing.T) {
 	got, err := c.ReadHeld("/data/file")
 	require.NoError(t, err)
 	assert.Equal(t, "text", got)
+}
+
+// The test stands in for a process that serves several mounts, and gives one up.
+func TestConnectionIsDeadWhenItsLastHolderClosesIt(t *testing.T) {
+	onNewAndOldFUSE(t, driver.Config{}, func(t *testing.T, b *bed) {
+		first, _, c := b.app()
+		second, _, _ := b.app()
+		require.NoError(t, c.Open("/data/file"))
+		copies := map[*node.Volume]*os.File{}
+		for _, v := range []*node.Volume{first, second} {
+			handle := proc.FUSEHandles(v.Daemons()[0].PID)[0]
+			pidfd, err := unix.PidfdOpen(handle.PID, 0)
+			require.NoError(t, err)
+			fd, err := unix.PidfdGetfd(pidfd, handle.FD, 0)
+			require.NoError(t, errors.Join(err, unix.Close(pidfd)))
+			copies[v] = os.NewFile(uintptr(fd), "/dev/fuse")
+			defer copies[v].Close()
+		}
+		resume := b.pause() // so that both are looked for again
+		b.awaitHold(first, volume.NotHeld)
+		b.awaitHold(second, volume.NotHeld)
+		resume()
+		b.awaitHold(first, volume.Held)
+		b.awaitHold(second, volume.Held)
+
+		first.KillDaemon()
+		call := waiting(t, c, func() error { _, err := c.ReadHeld("/data/file"); return err })
+		assert.Equal(t, volume.Held, b.status(first).Hold.State)
+		require.NoError(t, copies[first].Close())
+		require.NoError(t, resultOf(t, call))
+		assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor, second.Match))
+	})
 }

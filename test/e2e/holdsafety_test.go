@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -9,11 +10,14 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
+	repair "github.com/csi-medic/csi-medic/recover"
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/container"
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
+	"github.com/csi-medic/csi-medic/test/sandbox"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -111,8 +115,10 @@ func TestLockedFileAndHalfReadListingAreNotCarriedOn(t *testing.T) {
 
 // The old mount's own check is left out here, so that only the new one's stands between the caller and the files.
 func TestHeldConnectionIsAnsweredWithTheCallersIdentity(t *testing.T) {
-	b := newHoldingBed(t, driver.Config{Mode: driver.Direct})
-	v := b.volumeOf(node.VolumeSpec{Context: map[string]string{}})
+	withAndWithoutCallers(t, driver.Config{Mode: driver.Direct}, answersWithTheCallersIdentity)
+}
+
+func answersWithTheCallersIdentity(t *testing.T, b *bed, v *node.Volume) {
 	for name, owner := range map[string]ownership{"roots": {0, 0, 0o600}, "groups": {0, fsGroup, 0o660}, "own": {someUser, 0, 0o600}} {
 		v.Seed("dir/"+name, name)
 		require.NoError(t, os.Chown(v.Backing+"/dir/"+name, owner.user, owner.group))
@@ -256,29 +262,53 @@ func TestWhatWasCarriedOnCountsAsOpenFilesOnceItIsLetGo(t *testing.T) {
 }
 
 func TestProcessCanBeKilledAndItsPodDeletedDuringAHold(t *testing.T) {
-	onNewAndOldFUSE(t, driver.Config{}, func(t *testing.T, b *bed) {
-		v, pod, c := b.app()
-		other := b.NewPod(v).Start(node.Mount{Volume: v, Path: "/data"})
-		writer := c.Exec()
-		require.NoError(t, c.Open("/data/file"))
-		require.NoError(t, writer.OpenAppending("/data/log"))
-		b.awaitHold(v, volume.Held)
-		b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage})
-		v.KillDaemon()
-		node.Await[event.RemountFailed](b.monitor)
-		waiting(t, c, func() error { _, err := c.ReadHeld("/data/file"); return err })
-		waiting(t, writer, func() error { return writer.WriteHeld("/data/log", "never") })
-		survivor := waiting(t, other, reading(other, "/data/file"))
+	withAndWithoutCallers(t, driver.Config{}, killAndDeleteDuringAHold)
+}
 
-		writer.Signal(unix.SIGKILL)
-		c.Signal(unix.SIGKILL)
-		node.Eventually(t, "the processes to end", func() bool { return !c.Running() && !writer.Running() })
-		b.delete(pod)
-		b.driver.Clear()
-		node.Await[event.VolumeRecovered](b.monitor)
-		assert.NoError(t, resultOf(t, survivor))
-		reads(t, other, "/data/log", "")
+func killAndDeleteDuringAHold(t *testing.T, b *bed, v *node.Volume) {
+	pod := b.NewPod(v)
+	c := pod.Start(node.Mount{Volume: v, Path: "/data"})
+	other := b.NewPod(v).Start(node.Mount{Volume: v, Path: "/data"})
+	writer := c.Exec()
+	require.NoError(t, c.Open("/data/file"))
+	require.NoError(t, writer.OpenAppending("/data/log"))
+	b.awaitHold(v, volume.Held)
+	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage})
+	v.KillDaemon()
+	node.Await[event.RemountFailed](b.monitor)
+	waiting(t, c, func() error { _, err := c.ReadHeld("/data/file"); return err })
+	waiting(t, writer, func() error { return writer.WriteHeld("/data/log", "never") })
+	survivor := waiting(t, other, reading(other, "/data/file"))
+
+	writer.Signal(unix.SIGKILL)
+	c.Signal(unix.SIGKILL)
+	node.Eventually(t, "the processes to end", func() bool { return !c.Running() && !writer.Running() })
+	b.delete(pod)
+	b.driver.Clear()
+	node.Await[event.VolumeRecovered](b.monitor)
+	assert.NoError(t, resultOf(t, survivor))
+	reads(t, other, "/data/log", "")
+}
+
+func TestDeletionOfAWaitingPodEndsTheHold(t *testing.T) {
+	sandbox.NeedRoot(t)
+	l := newLibrary(t, driver.Config{})
+	v, _, c := l.app()
+	l.drivers = map[string]repair.DriverPolicy{driver.DefaultName: {Hold: event.Duration(time.Hour)}}
+	var state atomic.Int64
+	state.Store(int64(volume.PodRunning))
+	l.run(registry.VolumeOptions{KubeletDir: l.KubeletDir, PodState: func(string) volume.PodState { return volume.PodState(state.Load()) }})
+	node.Eventually(t, "the volume to be held", func() bool {
+		return l.healer.Progress(volume.ID{Driver: driver.DefaultName, Handle: v.Handle}).Hold.State == volume.Held
 	})
+	l.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Stage})
+	v.KillDaemon()
+	awaitEmitted[event.RemountFailed](l)
+	call := waiting(t, c, reading(c, "/data/file"))
+
+	state.Store(int64(volume.PodLeaving))
+	assert.Error(t, resultOf(t, call))
+	assert.Equal(t, event.PodTerminating, awaitEmitted[event.VolumeNotHeld](l).Cause)
 }
 
 func TestFilesystemThatIsMountedElsewhereIsNotHeld(t *testing.T) {

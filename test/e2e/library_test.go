@@ -27,7 +27,9 @@ import (
 type library struct {
 	*bed
 	volumes *registry.Volumes
+	healer  *repair.Healer
 	paused  atomic.Bool
+	drivers map[string]repair.DriverPolicy
 	latest  atomic.Pointer[volume.Volume]
 	// noMount has the Mounter leave its Mount function out.
 	noMount atomic.Bool
@@ -52,7 +54,7 @@ func (l *library) run(opts registry.VolumeOptions) {
 	client := csi.NewNodeClient(l.driver.Dial())
 	healer := repair.New(l.volumes, repair.Options{
 		Heals:  func(string) bool { return true },
-		Policy: func() repair.Policy { return repair.Policy{Paused: l.paused.Load()} },
+		Policy: func() repair.Policy { return repair.Policy{Paused: l.paused.Load(), Drivers: l.drivers} },
 		Mounter: func(_ context.Context, v volume.Volume) (repair.Mounter, error) {
 			if l.noMount.Load() {
 				return repair.Mounter{}, nil
@@ -63,6 +65,7 @@ func (l *library) run(opts registry.VolumeOptions) {
 		},
 		Events: l.record,
 	})
+	l.healer = healer
 	for _, run := range []func(context.Context){l.volumes.Run, healer.Run} {
 		ctx, cancel := context.WithCancel(context.Background())
 		var running sync.WaitGroup

@@ -23,6 +23,9 @@ func Start(testbed string, c Config) (Daemon, <-chan struct{}, error) {
 	cmd := exec.Command(testbed, c.args()...)
 	cmd.Stderr = os.Stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	if c.OwnPIDs {
+		cmd.SysProcAttr.Cloneflags = unix.CLONE_NEWPID
+	}
 	if err := control.Start(cmd); err != nil {
 		return Daemon{}, nil, err
 	}

@@ -25,6 +25,8 @@ type Config struct {
 	Permissions bool
 	// Owner, if not 0, is the user and group that the mount belongs to. All others are refused, root included.
 	Owner int
+	// OwnPIDs gives the daemon a PID namespace, as a driver's pod does. Requests then name no caller.
+	OwnPIDs bool
 	// Faults are those that the daemon starts with.
 	Faults Faults
 	// Hold is where the daemon says that it is ready, and waits for Resume or, if that is not 0, for HoldFor.
