@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/recover/internal/hold"
+	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -23,8 +24,23 @@ func (h *Healer) newHolder() *hold.Holder {
 			}
 			return nil, hold.Refusal{Cause: event.StateUnusable, Detail: err.Error()}
 		},
-		Release: h.opts.Release, Events: h.opts.Events,
+		Begin: h.journalHold, Release: h.opts.Release, Events: h.opts.Events,
 	})
+}
+
+// journalHold uses a File of its own, since the job may have its one while it waits for the lease.
+func (h *Healer) journalHold(v volume.Volume) error {
+	file := journal.NewFile(v.ID, h.opts.StateDir, h.opts.Events)
+	if err := file.Load(); err != nil {
+		return err
+	}
+	forgetServerIfRestaged(&file.Journal, v)
+	file.Sites, file.Repairing = journal.SitesOf(v.Mounts), true
+	err := file.Save()
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	h.jobFor(v.ID).outdated.Store(true)
+	return err
 }
 
 func refusalOf(skip *Skip) hold.Refusal {

@@ -22,6 +22,8 @@ type job struct {
 	id      volume.ID
 	poke    pace.Signal
 	hurried atomic.Bool
+	// outdated is true if a hold has written the journal since it was loaded.
+	outdated atomic.Bool
 	// The healer's lock guards these. A job is active while each check of its volume concerns it.
 	running, active bool
 	alarm           *time.Timer
@@ -84,7 +86,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		j.outage.selfRepairing = false
 	}
 	repairs := j.healer.opts.Heals(j.id.Driver)
-	if !j.loaded {
+	if j.outdated.Swap(false) || !j.loaded {
 		j.loaded = j.journal.Load() == nil
 	}
 	// What this monitor began by hand it also finishes; what another did, only if it repairs the driver's volumes.

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -223,6 +224,21 @@ func TestLettingGoIsAsIfNothingWasHeld(t *testing.T) {
 			eventuallyReads(t, c, "/data/file", "root")
 		})
 	}
+}
+
+func TestNextMonitorRepairsAVolumeThatAHoldLeftWithPlaceholders(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{})
+	v, _, c := b.app()
+	b.awaitHold(v, volume.Held)
+	b.driver.Kill()
+	node.Eventually(t, "placeholders at both paths", func() bool {
+		mounts := b.Mounts()
+		return len(mounts) == 2 && strings.HasPrefix(mounts[0].Source, "csi-medic:") && strings.HasPrefix(mounts[1].Source, "csi-medic:")
+	})
+	b.monitor.Kill()
+	b.driver.Restart()
+	b.start()
+	eventuallyReads(t, c, "/data/file", "root")
 }
 
 func TestHoldEndsAtItsLimit(t *testing.T) {

@@ -65,6 +65,9 @@ func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry
 	if err != nil || !h.stillWanted(c, v, table) {
 		return err
 	}
+	if err := h.opts.Begin(v); err != nil {
+		return err
+	}
 	held := &swap.Held{Release: h.opts.Release}
 	defer held.Close()
 	labels := map[string]string{}

@@ -28,6 +28,9 @@ type Options struct {
 	Objection func(volume.Volume) Refusal
 	// Lock makes this the node's only healer for a driver. Two that read one connection would each get half of its requests.
 	Lock func(driver string) (unlock func(), _ Refusal)
+	// Begin records that a repair has begun, and is called under the volume's lease. Once every path has
+	// a placeholder, nothing else tells the next monitor that the volume is not on a block device.
+	Begin func(volume.Volume) error
 	// Release closes descriptors of mounts, and returns at once.
 	Release func([]*os.File)
 	Events  event.Sink
