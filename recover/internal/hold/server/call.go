@@ -30,7 +30,8 @@ func (c call) do() (body []byte, err error) {
 	}
 	// After ESTALE the kernel repeats a call by path, which then reaches the new mount.
 	// To a writer it must be plain that data may be lost.
-	writes := c.Op == wire.Write || c.Op == wire.Flush || c.Op == wire.Fsync || c.Op == wire.Setlk || c.Op == wire.Setlkw || c.Op == wire.Getlk
+	writes := c.Op == wire.Write || c.Op == wire.Flush || c.Op == wire.Fsync || c.Op == wire.Fsyncdir ||
+		c.Op == wire.Setlk || c.Op == wire.Setlkw || c.Op == wire.Getlk
 	if writes || (c.HasHandle && c.node != nil && c.node.kind == unix.S_IFREG && !c.node.onlyReads(c.Handle)) {
 		return nil, unix.EIO
 	}
@@ -76,7 +77,7 @@ func (c call) dispatch() ([]byte, error) {
 	case wire.Readdir, wire.Readdirplus:
 		return c.readdir()
 	case wire.Fsyncdir:
-		return nil, c.onOpenDirectory(unix.Fsync)
+		return nil, c.fsyncdir()
 	case wire.Getlk:
 		return nil, errLost
 	case wire.Setlk, wire.Setlkw: // a lock that the daemon kept has died with it, and a new one would be ours rather than the caller's

@@ -36,6 +36,14 @@ func (c call) opendir() ([]byte, error) {
 	return wire.Encode(fuse.OpenOut{Fh: c.nodes.number()}), c.onOpenDirectory(func(int) error { return nil })
 }
 
+// fsyncdir refuses a handle from before the present mount. A daemon that has died since may have lost a rename.
+func (c call) fsyncdir() error {
+	if c.Handle <= c.from.since || c.Handle-c.nodes.first >= ownNodes {
+		return errLost
+	}
+	return c.onOpenDirectory(unix.Fsync)
+}
+
 // readdir refuses to go on from an offset that is not ours, since entries could be skipped or repeated.
 func (c call) readdir() (body []byte, err error) {
 	var l *listing

@@ -89,7 +89,9 @@ func Start(connection *device.Connection, fs Filesystem, root *os.File, pods *pr
 	s.wait()
 	go func() {
 		defer close(s.surveyed)
-		survey(old, s.users, s.nodes)
+		if err := survey(old, s.users, s.nodes); err != nil {
+			s.End(event.HoldFailed, err.Error())
+		}
 	}()
 	return s, nil
 }
@@ -193,6 +195,7 @@ func (s *Server) Prepare(path string, filesystem uint64, layout Layout) {
 	if s.current.close(); s.current != nil {
 		next.serial = s.current.serial + 1
 	}
+	next.since = s.nodes.number()
 	s.current, s.status.Successor = next, filesystem
 	s.wait()
 	s.mu.Unlock()

@@ -23,6 +23,9 @@ type successor struct {
 	serial int
 	// dead is true once its own daemon is known to have died.
 	dead atomic.Bool
+
+	// since is less than the number of each handle that is opened in this mount, and more than those of earlier mounts.
+	since uint64
 }
 
 func openSuccessor(path string, device uint64, owner watcher.User, subPaths []string) (*successor, error) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"errors"
 	"os"
 	"time"
 
@@ -11,6 +12,9 @@ import (
 // surveyTimeout bounds the reading of processes. One that waits in a page fault can keep its mappings from being read.
 const surveyTimeout = time.Second
 
+// errSurveyTimeout ends a hold: the process that was not read may be a file's writer, or have a lock on it.
+var errSurveyTimeout = errors.New("the open files of a process could not be read in time")
+
 // use is what the processes do with one node, and who they are.
 type use struct {
 	access  proc.Access
@@ -18,10 +22,13 @@ type use struct {
 }
 
 // survey notes all that processes have on the filesystem, before any answer can change what the kernel remembers.
-func survey(old *inspector, u *users, table *nodes) {
-	uses := readUses(u, old.fs.Device)
+func survey(old *inspector, u *users, table *nodes) error {
+	uses, err := readUses(u, func(pid int) []proc.FUSEFile { return proc.FUSEFiles(pid, old.fs.Device) })
+	if err != nil {
+		return err
+	}
 	if old.open() != nil { // every node is then unknown, and gets an error
-		return
+		return nil
 	}
 	table.inherit(old.root, proc.Names, nil)
 	for id, each := range uses {
@@ -43,9 +50,10 @@ func survey(old *inspector, u *users, table *nodes) {
 			}
 		}
 	}
+	return nil
 }
 
-func readUses(u *users, device uint64) map[proc.FUSENode]use {
+func readUses(u *users, filesOf func(pid int) []proc.FUSEFile) (map[proc.FUSENode]use, error) {
 	type process struct {
 		pid   int
 		who   caller.Identity
@@ -59,7 +67,7 @@ func readUses(u *users, device uint64) map[proc.FUSENode]use {
 		go func() {
 			threads <- struct{}{}
 			defer func() { <-threads }()
-			p := process{pid: pid, files: proc.FUSEFiles(pid, device)}
+			p := process{pid: pid, files: filesOf(pid)}
 			p.who, p.alive = identityOf(pid)
 			read <- p
 		}()
@@ -70,7 +78,7 @@ func readUses(u *users, device uint64) map[proc.FUSENode]use {
 		select {
 		case p = <-read:
 		case <-time.After(surveyTimeout):
-			return uses
+			return nil, errSurveyTimeout
 		}
 		ofPod := p.alive && p.pid != os.Getpid()
 		if ofPod {
@@ -84,5 +92,5 @@ func readUses(u *users, device uint64) map[proc.FUSENode]use {
 			uses[file.FUSENode] = each
 		}
 	}
-	return uses
+	return uses, nil
 }

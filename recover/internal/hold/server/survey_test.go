@@ -1,0 +1,17 @@
+package server
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+
+	"github.com/csi-medic/csi-medic/internal/sys/proc"
+)
+
+func TestSurveyFailsIfAProcessCannotBeReadInTime(t *testing.T) {
+	_, err := readUses(&users{pods: &proc.Pods{}}, func(int) []proc.FUSEFile {
+		<-t.Context().Done()
+		return nil
+	})
+	assert.ErrorIs(t, err, errSurveyTimeout)
+}
