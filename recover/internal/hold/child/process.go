@@ -30,7 +30,7 @@ type Process struct {
 func Start(report func(Report), ended func()) (*Process, error) {
 	// It gets no environment to hold secrets, and no working directory to keep busy. Go's
 	// signal for preemption would interrupt its calls, and some daemons then fail them.
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GODEBUG=asyncpreemptoff=1"}, Dir: "/"}
+	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GODEBUG=asyncpreemptoff=1", "GOGC=40"}, Dir: "/"}
 	input, errIn := cmd.StdinPipe()
 	output, errOut := cmd.StdoutPipe()
 	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {
