@@ -111,7 +111,7 @@ func (s *Server) takeOver() error {
 	go func() { answered <- s.old.ask() }()
 	for began, read := time.Now(), time.Now(); time.Since(read) < unreadFor; {
 		select {
-		case <-answered:
+		case <-answered: //nolint:errcheck // An error is an answer too.
 			return ErrNotDead
 		case <-time.After(time.Millisecond):
 		}
