@@ -112,7 +112,13 @@ func TestConditionFollowsFromObservations(t *testing.T) {
 			s.answer(failure(event.AccessDenied))
 			s.each(func(p *observed.Path) { p.Top.Type = "ceph" })
 		}, reason: event.AccessDenied},
-		"daemon may be in a sidecar":           {change: func(s *scene) { alone(s); neverAnswered(s); hung(s); s.a.Seen = nil }, condition: volume.Unknown},
+		"daemon may be in a sidecar": {change: func(s *scene) { alone(s); neverAnswered(s); hung(s); s.a.Seen = nil }, condition: volume.Unknown},
+		"a failover has left it behind": {change: func(s *scene) {
+			alone(s)
+			neverAnswered(s)
+			hung(s)
+			s.a.Seen, s.context.Superseded = nil, []uint64{s.a.Top.Device}
+		}, reason: event.Unresponsive},
 		"and the application runs":             {change: func(s *scene) { alone(s); neverAnswered(s); hung(s) }, reason: event.Unresponsive},
 		"staged, and never answered":           {change: func(s *scene) { neverAnswered(s); hung(s); s.each(noContainers) }, reason: event.Unresponsive},
 		"read-only since":                      {change: func(s *scene) { s.a.Writable, s.a.Top.SuperOptions = true, "ro" }, reason: event.ReadOnly},

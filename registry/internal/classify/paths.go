@@ -97,7 +97,7 @@ func probed(p *observed.Path, c Context, sidecar bool) {
 		status = unknown("the volume has always refused the monitor: " + result.Err.Error())
 		status.Refused = true
 	case result.Reason != event.Unresponsive:
-	case sidecar && neverUsed(p):
+	case sidecar && neverUsed(p) && !slices.Contains(c.Superseded, p.Top.Device): // what a failover has left behind hangs
 		status = unknown("the FUSE daemon has not answered yet, and no container has the volume; it may start in the pod")
 	case result.Took < 2*late.Took && result.Took < late.Took+time.Minute && late.Err == nil:
 		status = faulty(volume.Health{Reason: event.Slow, Error: "the last answer took " + event.Duration(late.Took).String()})
