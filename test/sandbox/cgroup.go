@@ -20,7 +20,8 @@ const cgroupEnv = "CSI_MEDIC_SANDBOX_CGROUP"
 func Cgroup() string { return os.Getenv(cgroupEnv) }
 
 func makeCgroup() string {
-	for _, parent := range ownCgroups() {
+	// New cgroups need no setting up in these hierarchies.
+	for _, parent := range ownCgroups("", "name=systemd", "pids") {
 		// Moving a process needs this right in the common ancestor as well.
 		if unix.Access(filepath.Join(parent, "cgroup.procs"), unix.W_OK) != nil {
 			continue
@@ -32,13 +33,12 @@ func makeCgroup() string {
 	return ""
 }
 
-// ownCgroups lists this process's directory in the hierarchies whose new
-// cgroups need no setting up, v2 first.
-func ownCgroups() []string {
+// ownCgroups lists this process's directory in the hierarchy of each controller. That of "" is v2.
+func ownCgroups(controllers ...string) []string {
 	memberships, _ := os.ReadFile("/proc/self/cgroup")
 	mounts, _ := mountinfo.GetMounts(mountinfo.FSTypeFilter("cgroup", "cgroup2"))
 	var dirs []string
-	for _, controller := range []string{"", "name=systemd", "pids"} {
+	for _, controller := range controllers {
 		for line := range strings.Lines(string(memberships)) {
 			fields := strings.SplitN(strings.TrimSpace(line), ":", 3)
 			if len(fields) != 3 || fields[1] != controller {

@@ -28,6 +28,7 @@ func runInit() int {
 	defer removeTemp(tmp)
 	cgroup := makeCgroup()
 	defer removeCgroup(cgroup)
+	defer removeMemoryCaps(tmp)
 	inherited := fuseMounts()
 
 	cmd, err := self(stageInside)
