@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -32,7 +31,7 @@ func (n *Node) health(ctx context.Context, raw []byte, _ forward.Next) ([]byte, 
 	}
 	var entries []healthEntry
 	if health := s.health(); health.Faulty() {
-		entries = append(entries, healthEntry{statusFor(health.Reason), string(health.Reason), validText(health.Error)})
+		entries = append(entries, healthEntry{statusFor(health.Reason), string(health.Reason), health.Error})
 	}
 
 	var theirs []byte
@@ -56,7 +55,7 @@ func (n *Node) health(ctx context.Context, raw []byte, _ forward.Next) ([]byte, 
 		return slices.ContainsFunc(parseHealthEntries(theirs), func(e healthEntry) bool { return e.status == ours.status && e.reason == ours.reason })
 	})
 	// Encoded messages merge when joined, which keeps every field of the driver's.
-	return slices.Concat(theirs, encodeHealthReply(req.volumeID, entries)), nil
+	return fitHealthReply(slices.Concat(theirs, encodeHealthReply(req.volumeID, entries))), nil
 }
 
 func statusFor(reason event.Reason) healthStatus {
@@ -65,6 +64,3 @@ func statusFor(reason event.Reason) healthStatus {
 	}
 	return statusInaccessible
 }
-
-// validText keeps a path of arbitrary bytes from making a reply impossible to decode.
-func validText(text string) string { return strings.ToValidUTF8(text, "?") }

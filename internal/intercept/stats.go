@@ -93,10 +93,10 @@ func (s stored) condition(theirs condition, entries []healthEntry) condition {
 	}
 	switch {
 	case len(problems) > 0:
-		return condition{abnormal: true, message: validText(strings.Join(problems, "; "))}
+		return condition{abnormal: true, message: fitMessage(strings.Join(problems, "; "))}
 	case s.volume.Condition == volume.Unknown && s.volume.Error != "":
-		return condition{message: validText("the volume's condition is unknown: " + s.volume.Error)}
+		return condition{message: fitMessage("the volume's condition is unknown: " + s.volume.Error)}
 	default:
-		return condition{message: cmp.Or(theirs.message, "no fault is known")}
+		return condition{message: fitMessage(cmp.Or(theirs.message, "no fault is known"))}
 	}
 }
