@@ -6,6 +6,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"github.com/csi-medic/csi-medic/internal/kube/nodecondition"
 	"github.com/csi-medic/csi-medic/internal/kube/pods"
 	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/report"
@@ -82,10 +83,12 @@ func (f *runFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.Kubeconfig, "kubeconfig", "", "how to reach the API server (default: the pod's service account, unless --csi-address is given)")
 	flags.BoolVar(&f.KubeEvents, "kube-events", true, "post Kubernetes Events on pods and claims")
 	flags.BoolVar(&f.PodCondition, "pod-condition", true, "keep the pod condition "+string(pods.ConditionType)+"; never with --csi-address")
+	flags.BoolVar(&f.NodeCondition, "node-condition", false, "keep the Node condition "+string(nodecondition.Type))
+	positiveVar(flags, &f.NodeConditionAfter, "node-condition-after", time.Minute, "how long a driver or a server must fail as a whole before the Node condition says so")
 	flags.BoolVar(&f.Evict, "evict", false, "as the last resort, evict a controller's pod that needs a restart, or whose volume cannot be repaired")
 	positiveVar(flags, &f.EvictInterval, "evict-interval", 5*time.Minute, "the least time between two evictions on this node")
 
-	flags.StringVar(&f.HTTPEndpoint, "http-endpoint", "", `serve /metrics, /healthz and /readyz at this address, such as ":9810"`)
+	flags.StringVar(&f.HTTPEndpoint, "http-endpoint", "", `serve /metrics, /status, /healthz and /readyz at this address, such as ":9810"`)
 	f.format = report.Text
 	flags.Var(&f.format, "logging-format", `"text" or "json"`)
 	flags.IntVarP(&f.verbosity, "v", "v", 0, "klog's verbosity, for libraries; every event is logged at 0")

@@ -8,7 +8,7 @@ import (
 
 // Features says what a monitor is to do, beside naming pods.
 type Features struct {
-	Events, Condition, Repair, Eviction bool
+	Events, Condition, NodeCondition, Repair, Eviction bool
 	// SecretNamespaces are those whose Secrets a repair may need.
 	SecretNamespaces []string
 }
@@ -21,6 +21,9 @@ func (f Features) Permissions() []Permission {
 	}
 	if f.Condition {
 		needed = append(needed, PatchPodStatus(""))
+	}
+	if f.NodeCondition {
+		needed = append(needed, PatchNodeStatus())
 	}
 	if f.Repair {
 		needed = append(needed, GetDriver(), GetAttachment())

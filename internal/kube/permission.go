@@ -31,6 +31,8 @@ const (
 	FeatureRepair    Feature = "repair"
 	FeatureSecrets   Feature = "repair of volumes with a Secret"
 	FeatureEviction  Feature = "eviction"
+
+	FeatureNodeCondition Feature = "setting the Node condition"
 )
 
 // Remedy says how the feature's permissions are granted.
@@ -40,10 +42,12 @@ func (f Feature) Remedy() string {
 		return "set the chart's events.enabled, or run with --kube-events=false"
 	case FeatureCondition:
 		return "set the chart's podCondition.enabled, or run with --pod-condition=false"
+	case FeatureNodeCondition:
+		return "set the chart's nodeCondition.enabled, or run without --node-condition"
 	case FeatureRepair:
 		return "set the chart's heal or manualHeal"
 	case FeatureSecrets:
-		return "add the namespace to the chart's secretNamespaces"
+		return "add the namespace to the chart's secretNamespaces, or the Secret alone to its secrets"
 	case FeatureEviction:
 		return "set the chart's eviction.enabled"
 	default:
@@ -97,6 +101,11 @@ func CreateEvent(namespace string) Permission {
 // PatchPodStatus sets the pod condition.
 func PatchPodStatus(namespace string) Permission {
 	return Permission{Verb: Patch, Resource: "pods", Subresource: "status", Namespace: namespace, Feature: FeatureCondition}
+}
+
+// PatchNodeStatus sets the Node condition.
+func PatchNodeStatus() Permission {
+	return Permission{Verb: Patch, Resource: "nodes", Subresource: "status", Feature: FeatureNodeCondition}
 }
 
 // EvictPod evicts a pod.

@@ -10,6 +10,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/kube/afterrepair"
 	"github.com/csi-medic/csi-medic/internal/kube/conditions"
 	"github.com/csi-medic/csi-medic/internal/kube/eviction"
+	"github.com/csi-medic/csi-medic/internal/kube/nodecondition"
 	"github.com/csi-medic/csi-medic/internal/kube/pods"
 	"github.com/csi-medic/csi-medic/internal/kube/recorder"
 	repair "github.com/csi-medic/csi-medic/recover"
@@ -23,6 +24,7 @@ const evictionRetry = 5 * time.Second
 type cluster struct {
 	client *kube.Client
 	pods   *pods.Cache
+	namer  *pods.Namer
 }
 
 // addCluster returns nil if there is no API server.
@@ -31,16 +33,20 @@ func (b *builder) addCluster() (*cluster, error) {
 	switch {
 	case errors.Is(err, kube.ErrNoCluster) && b.opts.Evict:
 		return nil, fmt.Errorf("--evict: %w", err)
+	case errors.Is(err, kube.ErrNoCluster) && b.opts.NodeCondition:
+		return nil, fmt.Errorf("--node-condition: %w", err)
 	case errors.Is(err, kube.ErrNoCluster):
 		return nil, nil
 	case err != nil:
 		return nil, err
 	}
 	cache := pods.NewCache(client, b.emit)
+	namer := pods.NewNamer(cache)
 	b.base = append(b.base,
 		loop(cache.Run, cache.Started()),
+		loop(namer.Run, nil),
 		loop(func(ctx context.Context) { b.log.SetZone(client.Zone(ctx, b.emit)) }, nil))
-	return &cluster{client, cache}, nil
+	return &cluster{client, cache, namer}, nil
 }
 
 // attachCluster tells the inventory of changes to pods, and adds all that writes to the API server.
@@ -48,6 +54,7 @@ func (b *builder) attachCluster(api *cluster, volumes *registry.Volumes, healer 
 	api.pods.Subscribe(volumes.RefreshPod)
 	api.pods.OnSync(volumes.Refresh)
 	api.pods.OnSync(healer.Reconsider)
+	volumes.Subscribe(api.namer.Notice)
 
 	annotations := afterrepair.New(api.pods, afterrepair.Options{
 		StateDir: b.opts.StateDir, ReopenGrace: b.opts.ReopenGrace, Repairs: b.opts.repairs, LockDriver: healer.LockDriver,
@@ -66,6 +73,13 @@ func (b *builder) attachCluster(api *cluster, volumes *registry.Volumes, healer 
 		controller := conditions.New(api.client, api.pods, b.emit)
 		volumes.Subscribe(controller.Notice)
 		b.base = append(b.base, loop(controller.Run, nil))
+	}
+	if features.NodeCondition {
+		controller := nodecondition.New(api.client, nodecondition.Options{
+			After: b.opts.NodeConditionAfter, FirstCheck: 2 * b.opts.ProbeTimeout, Events: b.emit,
+		})
+		volumes.Subscribe(controller.Notice)
+		b.acting = append(b.acting, loop(controller.Run, nil))
 	}
 	if features.Eviction {
 		evictor := eviction.New(api.client, api.pods, eviction.Options{

@@ -91,7 +91,7 @@ func (b *builder) build() error {
 	if api != nil {
 		b.attachCluster(api, volumes, healer)
 	}
-	return b.addReports(providers, volumes, healer)
+	return b.addReports(providers, volumes, healer, api)
 }
 
 func (b *builder) cleanUp() {

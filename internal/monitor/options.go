@@ -34,6 +34,9 @@ type Options struct {
 	Kubeconfig                      string
 	KubeEvents, PodCondition, Evict bool
 	EvictInterval                   time.Duration
+
+	NodeCondition      bool
+	NodeConditionAfter time.Duration
 }
 
 // driverName is the CSI spec's rule.
@@ -59,6 +62,8 @@ func (o Options) validate() error {
 		return errors.New("--state-dir is empty")
 	case o.Parallel < 1:
 		return errors.New("--parallel-repairs must be at least 1")
+	case o.NodeCondition && o.CSIAddress != "":
+		return errors.New("--node-condition speaks for every driver on the node, and a monitor with --csi-address sees only one")
 	case o.Evict && len(o.Heal) == 0:
 		return errors.New("--evict applies to the drivers in --heal, and none is named")
 	}
@@ -84,5 +89,7 @@ func (o Options) Connect() (*kube.Client, error) {
 func (o Options) Features() kube.Features {
 	// A sidecar sees one driver's volumes, so it cannot speak for all of a pod's.
 	whole := o.CSIAddress == ""
-	return kube.Features{Events: o.KubeEvents, Condition: o.PodCondition && whole, Repair: len(o.Heal) > 0 && whole, Eviction: o.Evict}
+	return kube.Features{
+		Events: o.KubeEvents, Condition: o.PodCondition && whole, NodeCondition: o.NodeCondition, Repair: len(o.Heal) > 0 && whole, Eviction: o.Evict,
+	}
 }

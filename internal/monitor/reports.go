@@ -9,6 +9,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/internal/report/summary"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/clients"
@@ -16,13 +17,17 @@ import (
 )
 
 // addReports adds what operators use: the heartbeat, the commands' socket and the HTTP endpoint.
-func (b *builder) addReports(providers *clients.Cache, volumes *registry.Volumes, healer *repair.Healer) error {
+func (b *builder) addReports(providers *clients.Cache, volumes *registry.Volumes, healer *repair.Healer, api *cluster) error {
 	o := b.opts
+	var names report.Namer
+	if api != nil {
+		names = api.namer.Names
+	}
 	board := report.NewBoard(
 		report.Identity{Node: o.NodeName, Version: o.Version, PID: os.Getpid(), Started: time.Now(), Proxy: o.CSIAddress, Heals: o.Heal},
 		report.Sources{
 			Volumes: volumes.List, Providers: providers.List, Progress: healer.Progress,
-			Paused: func() bool { return b.policy().Paused }, Zone: b.log.Zone,
+			Paused: func() bool { return b.policy().Paused }, Zone: b.log.Zone, Names: names,
 		})
 	b.events.subscribe(board.Observe)
 	b.acting = append(b.acting, loop(func(ctx context.Context) { board.Beat(ctx, b.emit) }, nil))
@@ -50,7 +55,9 @@ func (b *builder) addControl(board *report.Board, healer *repair.Healer) {
 
 func (b *builder) addEndpoint(board *report.Board, volumes *registry.Volumes) error {
 	metrics := report.NewMetrics(board)
-	endpoint, err := report.Listen(b.opts.HTTPEndpoint, metrics)
+	endpoint, err := report.Listen(b.opts.HTTPEndpoint, metrics, func(ctx context.Context) summary.Node {
+		return report.Summarize(board.Status(), func() []report.Status { return control.Glance(ctx, b.opts.StateDir) })
+	})
 	if err != nil {
 		return fmt.Errorf("--http-endpoint: %w", err)
 	}

@@ -23,6 +23,8 @@ type Sources struct {
 	Progress  func(volume.ID) repair.Progress
 	Paused    func() bool
 	Zone      func() string
+	// Names is nil without the API server.
+	Names Namer
 }
 
 // Identity tells one monitor from another.
@@ -89,7 +91,7 @@ func (b *Board) Status() Status {
 		Volumes:   []VolumeStatus{}, Events: []Recent{},
 	}
 	for _, v := range b.sources.Volumes() {
-		status.Volumes = append(status.Volumes, DescribeVolume(v).with(b.sources.Progress(v.ID)))
+		status.Volumes = append(status.Volumes, DescribeVolume(b.sources.Names.Apply(v)).with(b.sources.Progress(v.ID)))
 	}
 
 	b.mu.Lock()

@@ -2,6 +2,7 @@ package report
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -11,27 +12,33 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus/promhttp"
+	"golang.org/x/sync/semaphore"
 	"k8s.io/klog/v2"
 
+	"github.com/csi-medic/csi-medic/internal/report/summary"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// Endpoint serves /metrics, /healthz and /readyz. No answer depends on a volume:
+// maxInFlight bounds the memory that callers of one path can make the monitor use.
+const maxInFlight = 8
+
+// Endpoint serves /metrics, /status, /healthz and /readyz, and changes nothing. Its health depends on no volume:
 // restarting the monitor would not repair one, and would interrupt its repair.
 type Endpoint struct {
-	listener net.Listener
-	metrics  *Metrics
-	started  atomic.Bool
-	stopping atomic.Bool
+	listener  net.Listener
+	metrics   *Metrics
+	summarize func(context.Context) summary.Node
+	started   atomic.Bool
+	stopping  atomic.Bool
 }
 
 // Listen opens the endpoint at a TCP address such as ":9810".
-func Listen(address string, metrics *Metrics) (*Endpoint, error) {
+func Listen(address string, metrics *Metrics, summarize func(context.Context) summary.Node) (*Endpoint, error) {
 	listener, err := net.Listen("tcp", address)
 	if err != nil {
 		return nil, err
 	}
-	return &Endpoint{listener: listener, metrics: metrics}, nil
+	return &Endpoint{listener: listener, metrics: metrics, summarize: summarize}, nil
 }
 
 // Close is for an endpoint that may never have run.
@@ -55,9 +62,10 @@ func (e *Endpoint) Run(ctx context.Context) error {
 	errorLog := klog.NewStandardLogger("ERROR")
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", promhttp.HandlerFor(e.metrics.registry, promhttp.HandlerOpts{
-		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: 8,
+		ErrorLog: errorLog, ErrorHandling: promhttp.ContinueOnError, MaxRequestsInFlight: maxInFlight,
 		DisableCompression: true, // a compressor costs a megabyte, for a page of a few kilobytes
 	}))
+	mux.HandleFunc("GET "+summary.Path, e.serveSummary())
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", e.serveReady)
 	server := &http.Server{
@@ -70,6 +78,23 @@ func (e *Endpoint) Run(ctx context.Context) error {
 		return fmt.Errorf("serving HTTP at %s: %w", e.listener.Addr(), err)
 	}
 	return nil
+}
+
+// serveSummary gives none before the volumes are known, since an empty one would read as an all-clear.
+func (e *Endpoint) serveSummary() http.HandlerFunc {
+	inFlight := semaphore.NewWeighted(maxInFlight)
+	return func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case !e.started.Load():
+			http.Error(w, "starting", http.StatusServiceUnavailable)
+		case !inFlight.TryAcquire(1):
+			http.Error(w, "too many requests at once", http.StatusServiceUnavailable)
+		default:
+			defer inFlight.Release(1)
+			w.Header().Set("Content-Type", "application/json")
+			_ = json.NewEncoder(escapingWriter{w}).Encode(e.summarize(r.Context())) // the caller may have gone
+		}
+	}
 }
 
 func (e *Endpoint) serveReady(w http.ResponseWriter, _ *http.Request) {

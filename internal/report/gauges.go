@@ -17,6 +17,8 @@ type gauges struct {
 
 	info, paused, configRejected, degraded, providerUp *prometheus.Desc
 	condition, outage, stalled, alternative, restarts  *prometheus.Desc
+
+	volumeInfo *prometheus.Desc
 }
 
 func newGauges(status func() Status) *gauges {
@@ -35,6 +37,8 @@ func newGauges(status func() Status) *gauges {
 		stalled:        desc("volume_stalled", "1 once the open outage's recovery has stalled.", "driver", "volume", "cause"),
 		alternative:    desc("volume_failover_alternative", "The failover alternative in use, counted from 1.", "driver", "volume"),
 		restarts:       desc("pods_restart_needed", "Pods that cannot use the volume until they are restarted.", "driver", "volume", "cause"),
+		volumeInfo: desc("volume_info", "Always 1, with the claim by which pods use the volume. Absent without the API server.",
+			"driver", "volume", "namespace", "persistentvolumeclaim", "persistentvolume"),
 	}
 }
 
@@ -42,6 +46,7 @@ func newGauges(status func() Status) *gauges {
 func (g *gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
 		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.condition, g.outage, g.stalled, g.alternative, g.restarts,
+		g.volumeInfo,
 	} {
 		out <- desc
 	}
@@ -72,6 +77,9 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, v := range status.Volumes {
 		set(g.condition, 1, v.Driver, v.Handle, string(v.Condition), string(v.Reason))
+		for claim := range claimsOf(v) {
+			set(g.volumeInfo, 1, v.Driver, v.Handle, claim.namespace, claim.name, claim.persistentVolume)
+		}
 		if v.Condition == volume.Unhealthy {
 			set(g.outage, time.Since(v.Since).Seconds(), v.Driver, v.Handle)
 		}
@@ -85,6 +93,20 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 			set(g.restarts, float64(len(pods)), v.Driver, v.Handle, string(cause))
 		}
 	}
+}
+
+// claim has only a namespace for an inline volume.
+type claim struct{ namespace, name, persistentVolume string }
+
+// claimsOf returns several only if several PersistentVolumes have the volume's handle.
+func claimsOf(v VolumeStatus) map[claim]bool {
+	claims := map[claim]bool{}
+	for _, u := range v.Users {
+		if u.Namespace != "" && (u.Claim != "" || u.PersistentVolume == "") {
+			claims[claim{u.Namespace, u.Claim, u.PersistentVolume}] = true
+		}
+	}
+	return claims
 }
 
 // restartsByCause counts a pod once, though it may have the volume at two paths.

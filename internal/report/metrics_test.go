@@ -84,6 +84,7 @@ func TestPodsThatNeedARestartAreCountedUntilTheirFaultsEnd(t *testing.T) {
 
 func TestManualListsExactlyTheMetrics(t *testing.T) {
 	v := broken("v")
+	v.Mounts = []volume.Mount{{Pod: volume.Pod{UID: "web", Names: volume.Names{Namespace: "shop", Name: "web"}}}}
 	b := newBed(v, impaired("w"))
 	b.metrics.Checked(v)
 	b.progress.Stalled, b.progress.Outage = true, v.Outage

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/report/summary"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -41,6 +42,10 @@ type VolumeStatus struct {
 	Server    string           `json:"server,omitempty"`
 	Pods      []string         `json:"pods"`
 	PodNames  []string         `json:"podNames,omitempty"`
+	// Users joins each pod to its claim.
+	Users []summary.User `json:"users,omitempty"`
+	// affected holds the UIDs of the pods that an open outage fails.
+	affected []string
 	// PodFaults holds the pods that cannot use the volume, for a reason that no remount will end.
 	PodFaults []PodFault `json:"podFaults,omitempty"`
 	// Hold is set for a FUSE volume whose driver has a hold.
@@ -70,8 +75,15 @@ func DescribeVolume(v volume.Volume) VolumeStatus {
 		ID: v.ID, Condition: cmp.Or(v.Condition, volume.Unknown), Since: v.Since, Reason: v.Reason, Error: v.Error,
 		Outage: v.Outage, Server: subject.Server, Pods: subject.Pods, PodNames: subject.PodNames,
 	}
+	if v.Condition == volume.Unhealthy {
+		status.affected = v.AffectedPods()
+	}
 	for _, m := range v.Mounts {
 		status.Name = cmp.Or(status.Name, m.Name)
+		user := summary.User{UID: m.Pod.UID, Namespace: m.Pod.Namespace, Name: m.Pod.Name, Claim: m.Pod.Claim, PersistentVolume: persistentVolumeOf(m)}
+		if user.UID != "" {
+			status.Users = append(status.Users, user)
+		}
 		if pod := m.Pod; pod.Fault.Faulty() {
 			status.PodFaults = append(status.PodFaults, PodFault{pod.UID, path.Join(pod.Namespace, pod.Name), pod.Fault})
 		}

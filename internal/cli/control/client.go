@@ -40,6 +40,19 @@ func Statuses(ctx context.Context, stateDir string) ([]Answer[report.Status], er
 	return askAll[report.Status](ctx, stateDir, statusPath)
 }
 
+// Glance returns the statuses of the monitors that answer at once, for a caller that can do without them.
+func Glance(ctx context.Context, stateDir string) (statuses []report.Status) {
+	ctx, cancel := context.WithTimeout(ctx, time.Second)
+	defer cancel()
+	answers, _ := Statuses(ctx, stateDir)
+	for _, a := range answers {
+		if a.Err == nil {
+			statuses = append(statuses, a.Reply)
+		}
+	}
+	return statuses
+}
+
 // AnnouncePause tells every monitor that the node's emergency stop has been switched.
 func AnnouncePause(ctx context.Context, stateDir string) ([]Answer[PauseReply], error) {
 	return askAll[PauseReply](ctx, stateDir, pausePath)

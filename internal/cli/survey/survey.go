@@ -9,8 +9,10 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/cli/control"
 	"github.com/csi-medic/csi-medic/internal/config"
 	"github.com/csi-medic/csi-medic/internal/probechild"
+	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry"
@@ -42,10 +44,15 @@ func Probe(ctx context.Context, opts Options) ([]volume.Volume, error) {
 	defer cancel()
 	prober := &probechild.Prober{}
 	probing.Go(func() { prober.Run(ctx) })
-	return once(ctx, registry.VolumeOptions{
+	volumes, err := once(ctx, registry.VolumeOptions{
 		KubeletDir: opts.KubeletDir, StateDir: opts.StateDir,
 		Probe: prober.Probe, ProbeTimeout: opts.ProbeTimeout, ProbeFile: settings.ProbeFile,
 	})
+	names := report.NamesKnownTo(control.Glance(ctx, opts.StateDir))
+	for i, v := range volumes {
+		volumes[i] = names.Apply(v)
+	}
+	return volumes, err
 }
 
 // List lists the node's volumes without probing any.

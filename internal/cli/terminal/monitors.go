@@ -33,7 +33,22 @@ func (t Terminal) findMonitors(ctx context.Context, stateDir string) (monitors [
 		return nil, nil, fmt.Errorf(`no monitor answers in %s; give the monitor's --state-dir, or use "csi-medic check", which needs none`, stateDir)
 	}
 	slices.SortFunc(monitors, func(a, b running) int { return a.Reply.Started.Compare(b.Reply.Started) })
+	shareNames(monitors)
 	return monitors, silent, nil
+}
+
+// shareNames gives a sidecar's pods the names that the DaemonSet knows.
+func shareNames(monitors []running) {
+	var statuses []report.Status
+	for _, m := range monitors {
+		statuses = append(statuses, m.Reply)
+	}
+	names := report.NamesKnownTo(statuses)
+	for _, status := range statuses {
+		for i, v := range status.Volumes {
+			status.Volumes[i] = v.Named(names)
+		}
+	}
 }
 
 func advise(err error) error {

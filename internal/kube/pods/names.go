@@ -26,14 +26,8 @@ func (c *Cache) Describe(ctx context.Context, target volume.Mount) volume.Names 
 	if found == nil {
 		return volume.Names{}
 	}
-	names := volume.Names{Namespace: found.Namespace, Name: found.Name}
-	switch {
-	case target.Ephemeral:
-	case len(found.Claims) == 1:
-		for names.Claim = range found.Claims {
-			break
-		}
-	case c.Synced() && !c.claims.failedLately(target.Name):
+	names, complete := found.names(target)
+	if !complete && c.Synced() && !c.claims.failedLately(target.Name) {
 		ctx, cancel := context.WithTimeout(ctx, describeTimeout)
 		defer cancel()
 		if claim, err := c.claims.of(ctx, target.Name); err == nil && claim.Namespace == found.Namespace {
@@ -41,6 +35,17 @@ func (c *Cache) Describe(ctx context.Context, target volume.Mount) volume.Names 
 		}
 	}
 	return names
+}
+
+// names returns what the pod itself tells. Of several claims, it does not tell which is at the target path.
+func (p *Pod) names(target volume.Mount) (names volume.Names, complete bool) {
+	names = volume.Names{Namespace: p.Namespace, Name: p.Name}
+	if !target.Ephemeral && len(p.Claims) == 1 {
+		for names.Claim = range p.Claims {
+			break
+		}
+	}
+	return names, target.Ephemeral || names.Claim != ""
 }
 
 // ClaimOf returns the claim that the PersistentVolume of this name is bound to.
