@@ -3,8 +3,10 @@
 #
 #   kubectl -n kube-system patch daemonset efs-csi-node --patch-file THIS-FILE
 #
-# The driver moves to driver.sock. The proxy takes over csi.sock, which the registrar,
-# the liveness probe and kubelet go on using. It needs no RBAC.
+# The driver moves to driver.sock, and the proxy takes over csi.sock, which kubelet goes on using.
+# The registrar and the liveness probe follow the driver: the registrar exits unless it is answered
+# within 1 s, and a restart of the proxy must not get the driver killed. The proxy needs no RBAC.
+# A patch replaces a container's args as a whole, so add any others that yours have.
 spec:
   template:
     spec:
@@ -13,6 +15,14 @@ spec:
       - name: efs-plugin
         env:
         - {name: CSI_ENDPOINT, value: "unix:///csi/driver.sock"}
+      - name: csi-driver-registrar
+        args:
+        - --csi-address=/csi/driver.sock
+        - --kubelet-registration-path=$(DRIVER_REG_SOCK_PATH)
+      - name: liveness-probe
+        args:
+        - --csi-address=/csi/driver.sock
+        - --health-port=9809
       # Started first, so that it listens before the driver is registered.
       initContainers:
       - name: csi-medic

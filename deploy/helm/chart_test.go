@@ -114,15 +114,21 @@ func TestValuesOfAnEarlierReleaseGiveNoEmptyFlag(t *testing.T) {
 func TestMistakesAreRefused(t *testing.T) {
 	for values, hint := range map[string]string{
 		"heals={a}": "heals", "heal={a b}": "heal", "kubeletDir=kubelet": "kubeletDir", "config.pause=true": "pause",
-		"eviction.enabled=true":                "none is named",
-		"providers.relayDir=/relay":            "providers.enabled",
-		"stateDir=/var/lib/kubelet/own":        "double",
-		"extraSocketDirs={/var/lib}":           "detaching",
-		"reopenGrace=soon":                     "reopenGrace",
-		"config.drivers.d.probeFile=/etc/x":    "probeFile",
-		"config.drivers.d.probeFile=a/../../x": "probeFile",
-		"config.drivers.d.hold=60":             "hold",
-		"config.drivers.d.neverUnpublish=yes":  "neverUnpublish",
+		"eviction.enabled=true":                       "none is named",
+		"providers.relayDir=/relay":                   "providers.enabled",
+		"stateDir=/var/lib/kubelet/own":               "double",
+		"extraSocketDirs={/var/lib}":                  "detaching",
+		"reopenGrace=soon":                            "reopenGrace",
+		"config.drivers.d.probeFile=/etc/x":           "probeFile",
+		"config.drivers.d.probeFile=a/../../x":        "probeFile",
+		"secrets={name}":                              "secrets",
+		"secrets={shop/}":                             "secrets",
+		"secrets={shop/*}":                            "secrets",
+		"networkPolicy.from[0].podSelectors.a=b":      "podSelectors",
+		"networkPolicy.enabled=true,hostNetwork=true": "firewall",
+		"dnsPolicy=None":                              "dnsPolicy",
+		"config.drivers.d.hold=60":                    "hold",
+		"config.drivers.d.neverUnpublish=yes":         "neverUnpublish",
 	} {
 		_, err := template(t, "--set", values)
 		assert.ErrorContains(t, err, hint, values)
@@ -143,12 +149,4 @@ func TestRelayExampleRenders(t *testing.T) {
 	monitor := monitorOf(t, render(t, "--values=../examples/secrets-store-relay.values.yaml"))
 	assert.Contains(t, monitor.Args, "--relay-dir=/var/lib/csi-medic/providers")
 	assert.Contains(t, monitor.VolumeMounts, corev1.VolumeMount{Name: "sockets-2", MountPath: "/var/lib/csi-medic/providers"})
-}
-
-func TestSidecarExamplesAreWellFormed(t *testing.T) {
-	for _, name := range []string{"efs-sidecar.patch.yaml", "nfs-sidecar.patch.yaml"} {
-		text, err := os.ReadFile(filepath.Join("../examples", name))
-		require.NoError(t, err)
-		assert.NoError(t, yaml.UnmarshalStrict(text, &appsv1.DaemonSet{}), name)
-	}
 }

@@ -21,8 +21,12 @@ import (
 var update = flag.Bool("update", false, "write deploy/manifests")
 
 func template(t *testing.T, args ...string) (string, error) {
+	return templateChart(t, "./csi-medic", args...)
+}
+
+func templateChart(t *testing.T, chart string, args ...string) (string, error) {
 	cmd := exec.Command(sandbox.NeedProgram(t, "helm"),
-		append([]string{"template", "csi-medic", "./csi-medic", "--namespace=kube-system", "--kube-version=1.34.0"}, args...)...)
+		append([]string{"template", "csi-medic", chart, "--namespace=kube-system", "--kube-version=1.34.0"}, args...)...)
 	var stderr bytes.Buffer
 	cmd.Stderr = &stderr
 	output, err := cmd.Output()

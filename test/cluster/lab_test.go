@@ -94,6 +94,13 @@ func (l lab) node(args ...string) (string, error) {
 	return l.command("", append([]string{"./kube-lab", "exec", l.dir}, args...)...)
 }
 
+// background starts a program on the node, where it ends with the cluster.
+func (l lab) background(args ...string) {
+	l.Helper()
+	log := filepath.Join(l.dir, filepath.Base(args[0])+".log")
+	l.must(l.node(append([]string{"sh", "-c", `"$@" >>"$0" 2>&1 &`, log}, args...)...))
+}
+
 func (l lab) must(output string, err error) string {
 	l.Helper()
 	require.NoError(l, err)

@@ -39,8 +39,7 @@ func upgradeInMidRepair(l lab) {
 func uninstallInMidRepair(l lab) {
 	l.installRepairing()
 	l.holdRepair("spare", driver.HoldBefore)
-	l.must(l.node("helm", "uninstall", "csi-medic", "-n", "kube-system"))
-	l.await("the monitor to go", func() bool { return l.monitorPod() == "" })
+	l.uninstall()
 	checkPlaceholder(l, "spare")
 	l.kubectl("delete", "pod", "spare", "--timeout=60s")
 }

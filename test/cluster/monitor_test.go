@@ -10,19 +10,34 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-const monitorLabel = "app.kubernetes.io/name=csi-medic"
+const (
+	chart        = "../../deploy/helm/csi-medic"
+	monitorLabel = "app.kubernetes.io/name=csi-medic"
+)
 
 // install installs or upgrades the chart, with these values beside the defaults.
 func (l lab) install(values ...string) {
 	l.Helper()
 	// The poll is too slow to notice anything, so each fault is noticed by an event.
-	args := []string{"helm", "upgrade", "--install", "csi-medic", "../../deploy/helm/csi-medic", "-n", "kube-system", "--reset-values", "--set", "pollInterval=1h"}
+	args := []string{"upgrade", "--install", "csi-medic", chart, "--reset-values", "--set", "pollInterval=1h"}
 	for _, value := range values {
 		args = append(args, "--set", value)
 	}
-	l.must(l.node(args...))
+	l.helm(args...)
+}
+
+// helm installs or upgrades a chart, and waits for the monitor.
+func (l lab) helm(args ...string) {
+	l.Helper()
+	l.must(l.node(append([]string{"helm", "-n", "kube-system"}, args...)...))
 	l.kubectl("-n", "kube-system", "rollout", "status", "daemonset/csi-medic", "--timeout=90s")
 	l.awaitMonitor()
+}
+
+func (l lab) uninstall() {
+	l.Helper()
+	l.must(l.node("helm", "uninstall", "csi-medic", "-n", "kube-system", "--ignore-not-found"))
+	l.await("the monitor to go", func() bool { return l.monitorPod() == "" })
 }
 
 // awaitMonitor waits until the monitor has one pod, and that one is ready.

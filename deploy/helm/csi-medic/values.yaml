@@ -13,8 +13,19 @@ stateDir: /run/csi-medic
 heal: []
 # Grant what a repair needs although heal is empty, so that "csi-medic heal" can be tried by hand.
 manualHeal: false
-# The namespaces in which a repair may get a volume's Secret.
+# The Secrets that a repair may get, each as NAMESPACE/NAME.
+secrets: []
+# The namespaces in which a repair may get every Secret.
 secretNamespaces: []
+# Confines each monitor's writes to its own node, from Kubernetes 1.30.
+admissionPolicy:
+  enabled: true
+networkPolicy:
+  enabled: false
+  # The NetworkPolicy peers that may reach httpPort. With none, only the pod's own node can.
+  from: []
+  # NetworkPolicy egress rules. With none, egress is not limited.
+  egress: []
 
 # The configuration file. A change reaches the monitors without a restart.
 config:
@@ -71,7 +82,15 @@ resources:
 seLinuxOptions: {}
 # Lets a failover address be tried from the node's network, where the mount is made.
 hostNetwork: false
+# If empty: ClusterFirstWithHostNet with hostNetwork, and ClusterFirst without.
+dnsPolicy: ""
 priorityClassName: system-node-critical
+# A ResourceQuota that admits the priority class: true, false, or auto for GKE outside kube-system.
+priorityQuota:
+  enabled: auto
+# For OpenShift.
+securityContextConstraints:
+  enabled: false
 tolerations:
 - operator: Exists
 nodeSelector:

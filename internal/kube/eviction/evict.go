@@ -35,9 +35,11 @@ func (ev *Evictor) try(ctx context.Context, uid string, c *candidate) {
 }
 
 func (ev *Evictor) evict(ctx context.Context, p *pods.Pod, why grounds, c *candidate) error {
+	// The chart's admission policy refuses an eviction without this label, by which it picks ours from everyone's.
+	labels := map[string]string{"app.kubernetes.io/managed-by": "csi-medic"}
 	err := ev.client.Create(ctx, kube.EvictPod(p.Namespace), p.Name, &policyv1.Eviction{
 		TypeMeta:      metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"},
-		ObjectMeta:    metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name},
+		ObjectMeta:    metav1.ObjectMeta{Namespace: p.Namespace, Name: p.Name, Labels: labels},
 		DeleteOptions: metav1.NewPreconditionDeleteOptions(p.UID),
 	})
 	switch {

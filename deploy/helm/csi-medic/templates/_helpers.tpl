@@ -14,6 +14,13 @@ labels:
   {{- include "csi-medic.labels" . | nindent 2 }}
 {{- end }}
 
+{{/* For an object with no namespace. Takes a list of the context and the name. */}}
+{{- define "csi-medic.clusterMetadata" -}}
+name: {{ last . }}
+labels:
+  {{- include "csi-medic.labels" (first .) | nindent 2 }}
+{{- end }}
+
 {{- define "csi-medic.subjects" -}}
 subjects:
 - kind: ServiceAccount
@@ -24,6 +31,29 @@ subjects:
 {{/* Not empty if the monitor may change mounts. */}}
 {{- define "csi-medic.repairs" -}}
 {{ if or .Values.heal .Values.manualHeal }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the admission policy is installed. An upgrade with --reuse-values lacks its value. */}}
+{{- define "csi-medic.confined" -}}
+{{ if and (dig "enabled" true (.Values.admissionPolicy | default dict)) (semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version) }}true{{ end }}
+{{- end }}
+
+{{/* Those of a monitor that only reports. */}}
+{{- define "csi-medic.capabilities" -}}
+[DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN{{ if .Values.providers.enabled }}, DAC_OVERRIDE{{ end }}{{ if .Values.providers.relayDir }}, CHOWN, FOWNER{{ end }}]
+{{- end }}
+
+{{/* The names of the Secrets that may be read, by namespace, as JSON. An empty list stands for all. */}}
+{{- define "csi-medic.secrets" -}}
+{{- $names := dict }}
+{{- range .Values.secrets }}
+{{- $namespace := dir . }}
+{{- $_ := set $names $namespace (append (get $names $namespace | default list) (base .)) }}
+{{- end }}
+{{- range .Values.secretNamespaces }}
+{{- $_ := set $names . list }}
+{{- end }}
+{{- toJson $names }}
 {{- end }}
 
 {{/* The host's directories of sockets, as a JSON list. */}}

@@ -27,6 +27,9 @@ spec:
       {{- if .Values.hostNetwork }}
       hostNetwork: true
       {{- end }}
+      {{- if or .Values.dnsPolicy .Values.hostNetwork }}
+      dnsPolicy: {{ .Values.dnsPolicy | default "ClusterFirstWithHostNet" }}
+      {{- end }}
       enableServiceLinks: false
       terminationGracePeriodSeconds: 45
       {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
@@ -103,7 +106,7 @@ spec:
           {{- else }}
           capabilities:
             drop: [ALL]
-            add: [DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN{{ if .Values.providers.enabled }}, DAC_OVERRIDE{{ end }}{{ if .Values.providers.relayDir }}, CHOWN, FOWNER{{ end }}]
+            add: {{ include "csi-medic.capabilities" . }}
           {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
           appArmorProfile: {type: Unconfined}
           {{- end }}

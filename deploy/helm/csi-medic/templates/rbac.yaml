@@ -7,9 +7,7 @@ metadata:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "csi-medic.labels" . | nindent 4 }}
+  {{- include "csi-medic.clusterMetadata" (list . $name) | nindent 2 }}
 rules:
 - {apiGroups: [""], resources: [pods], verbs: [list, watch]}
 - {apiGroups: [""], resources: [nodes, persistentvolumes], verbs: [get]}
@@ -29,29 +27,27 @@ rules:
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
 metadata:
-  name: {{ $name }}
-  labels:
-    {{- include "csi-medic.labels" . | nindent 4 }}
+  {{- include "csi-medic.clusterMetadata" (list . $name) | nindent 2 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $name }}}
 {{ include "csi-medic.subjects" . }}
 {{- if include "csi-medic.repairs" . }}
-{{- range .Values.secretNamespaces }}
+{{- range $namespace, $secrets := include "csi-medic.secrets" . | fromJson }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:
   name: {{ $name }}-secrets
-  namespace: {{ quote . }}
+  namespace: {{ quote $namespace }}
   labels:
     {{- include "csi-medic.labels" $ | nindent 4 }}
 rules:
-- {apiGroups: [""], resources: [secrets], verbs: [get]}
+- {apiGroups: [""], resources: [secrets], {{ with $secrets }}resourceNames: {{ toJson . }}, {{ end }}verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
 metadata:
   name: {{ $name }}-secrets
-  namespace: {{ quote . }}
+  namespace: {{ quote $namespace }}
   labels:
     {{- include "csi-medic.labels" $ | nindent 4 }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: {{ $name }}-secrets}

@@ -1,0 +1,132 @@
+{{- include "csi-medic.check" . }}
+{{- $repairs := include "csi-medic.repairs" . }}
+{{- $socketDirs := include "csi-medic.socketDirs" . | fromJsonArray -}}
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  {{- include "csi-medic.metadata" . | nindent 2 }}
+spec:
+  selector:
+    matchLabels:
+      {{- include "csi-medic.labels" . | nindent 6 }}
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate:
+      maxUnavailable: {{ .Values.maxUnavailable }}
+  template:
+    metadata:
+      labels:
+        {{- merge (include "csi-medic.labels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- with .Values.podAnnotations }}
+      annotations:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+    spec:
+      serviceAccountName: {{ include "csi-medic.name" . }}
+      hostPID: true
+      {{- if .Values.hostNetwork }}
+      hostNetwork: true
+      {{- end }}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: 45
+      {{- range $key := list "priorityClassName" "tolerations" "nodeSelector" "affinity" "imagePullSecrets" }}
+      {{- with get $.Values $key }}
+      {{- dict $key . | toYaml | nindent 6 }}
+      {{- end }}
+      {{- end }}
+      containers:
+      - name: csi-medic
+        image: {{ printf "%s:%s" .Values.image.repository .Values.image.tag | quote }}
+        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        args:
+        - run
+        - --kubelet-dir={{ clean .Values.kubeletDir }}
+        - --config=/etc/csi-medic/config.yaml
+        - --http-endpoint=:{{ .Values.httpPort }}
+        - --logging-format={{ .Values.logging.format }}
+        - --v={{ .Values.logging.verbosity }}
+        - --poll-interval={{ .Values.pollInterval }}
+        - --probe-timeout={{ .Values.probeTimeout }}
+        - --hang-grace={{ .Values.hangGrace }}
+        - --stall-after={{ .Values.stallAfter }}
+        - --kube-events={{ .Values.events.enabled }}
+        - --pod-condition={{ .Values.podCondition.enabled }}
+        {{- range .Values.heal }}
+        - --heal={{ . }}
+        {{- end }}
+        {{- if .Values.eviction.enabled }}
+        - --evict
+        - --evict-interval={{ .Values.eviction.interval }}
+        {{- end }}
+        {{- if .Values.providers.enabled }}
+        {{- range .Values.providers.dirs }}
+        - --provider-dir={{ . }}
+        {{- end }}
+        {{- with .Values.providers.relayDir }}
+        - --relay-dir={{ . }}
+        {{- end }}
+        {{- end }}
+        {{- range .Values.extraArgs }}
+        - {{ quote . }}
+        {{- end }}
+        env:
+        - name: NODE_NAME
+          valueFrom: {fieldRef: {fieldPath: spec.nodeName}}
+        ports:
+        - {name: http, containerPort: {{ .Values.httpPort }}}
+        # No route here depends on a volume.
+        startupProbe:
+          httpGet: {path: /readyz, port: http}
+          periodSeconds: 1
+          failureThreshold: 120
+        readinessProbe:
+          httpGet: {path: /readyz, port: http}
+          timeoutSeconds: 5
+        livenessProbe:
+          httpGet: {path: /healthz, port: http}
+          timeoutSeconds: 5
+          failureThreshold: 6
+        resources:
+          {{- toYaml .Values.resources | nindent 10 }}
+        securityContext:
+          runAsUser: 0
+          readOnlyRootFilesystem: true
+          {{- if $repairs }}
+          privileged: true
+          {{- else }}
+          capabilities:
+            drop: [ALL]
+            add: [DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN{{ if .Values.providers.enabled }}, DAC_OVERRIDE{{ end }}{{ if .Values.providers.relayDir }}, CHOWN, FOWNER{{ end }}]
+          {{- if semverCompare ">=1.30.0-0" .Capabilities.KubeVersion.Version }}
+          appArmorProfile: {type: Unconfined}
+          {{- end }}
+          {{- end }}
+          {{- with .Values.seLinuxOptions }}
+          seLinuxOptions:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+        volumeMounts:
+        - name: kubelet
+          mountPath: {{ clean .Values.kubeletDir }}
+          {{- if $repairs }}
+          mountPropagation: Bidirectional
+          {{- else }}
+          mountPropagation: HostToContainer
+          readOnly: true
+          {{- end }}
+        - {name: state, mountPath: /run/csi-medic}
+        - {name: config, mountPath: /etc/csi-medic, readOnly: true}
+        {{- range $i, $dir := $socketDirs }}
+        - {name: sockets-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: {{ ne $dir $.Values.providers.relayDir }}}
+        {{- end }}
+      volumes:
+      - name: kubelet
+        hostPath: {path: {{ clean .Values.kubeletDir | quote }}, type: Directory}
+      - name: state
+        hostPath: {path: {{ quote .Values.stateDir }}, type: DirectoryOrCreate}
+      - name: config
+        configMap: {name: {{ include "csi-medic.name" . }}}
+      {{- range $i, $dir := $socketDirs }}
+      - name: sockets-{{ $i }}
+        hostPath: {path: {{ quote $dir }}, type: DirectoryOrCreate}
+      {{- end }}
