@@ -73,11 +73,11 @@ func (s Source) Requests(ctx context.Context, v volume.Volume) (volume.Requests,
 	}
 	err := round.Wait()
 	// A driver that repairs the host itself needs nothing else, so no other failure counts.
-	republished := isSet(in.driver.RequiresRepublish)
+	republished, remounts := isSet(in.driver.RequiresRepublish), s.Policy().Drivers[in.id.Driver].Repair == repair.Remount
 	switch {
-	case len(in.driver.TokenRequests) > 0:
-		return volume.Requests{}, fmt.Errorf("%w, which only kubelet may ask for", volume.ErrNeedsTokens)
-	case republished && s.Policy().Drivers[in.id.Driver].Repair != repair.Remount:
+	case len(in.driver.TokenRequests) > 0 && !remounts: // Azure's drivers always ask, though few of their volumes use a token
+		return volume.Requests{}, fmt.Errorf("%w, which only kubelet may ask for; if its volumes mount without one, set repair: remount for the driver", volume.ErrNeedsTokens)
+	case republished && !remounts:
 		return volume.Requests{Republished: true}, nil
 	case driverErr != nil || err != nil:
 		return volume.Requests{}, cmp.Or(driverErr, err)
