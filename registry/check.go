@@ -48,6 +48,7 @@ type checkMemory struct {
 func (c *checker) memoryOf(vol *tracked) *checkMemory {
 	if vol.memory == nil {
 		vol.memory = &checkMemory{checkpoint: checkpoint.Checkpoint{Volume: vol.id, StateDir: c.opts.StateDir, Events: c.opts.Events}}
+		vol.memory.outages.Began = vol.memory.checkpoint.OutageBegan
 		vol.memory.podFaults.Grace = c.opts.ReopenGrace
 		vol.memory.podFaults.Carried = c.observer.holds.carriedOf(vol.id)
 	}
@@ -88,6 +89,7 @@ func (c *checker) check(ctx context.Context, vol *tracked, refused map[string]vo
 	}
 	if !c.once {
 		memory.checkpoint.Save(paths)
+		memory.checkpoint.SaveOutage(current)
 		memory.idle = idleAfter(current, result, paths, c.observer.probeFile(vol))
 		c.planNext(vol, result, waits)
 	}

@@ -92,6 +92,11 @@ func (v *Volumes) Run(ctx context.Context) {
 	}, v.takeHint)
 	loops.Wait()
 	v.scheduler.stop()
+	for _, vol := range v.inventory.all() {
+		if vol.memory != nil {
+			vol.memory.checkpoint.Flush()
+		}
+	}
 }
 
 func (v *Volumes) takeHint(hint watcher.Hint) {

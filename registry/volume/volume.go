@@ -37,7 +37,7 @@ const (
 type Volume struct {
 	ID        ID
 	Condition Condition
-	// Since is when the condition last changed.
+	// Since is when the condition last changed. An outage keeps its start across a restart of the monitor.
 	Since time.Time
 	// Health is the worst fault, while the volume is Unhealthy.
 	Health

@@ -29,8 +29,9 @@ type Checkpoint struct {
 	StateDir string
 	Events   event.Sink
 
-	binds file[volume.Bind]
-	pods  file[podEntry]
+	binds  file[volume.Bind]
+	pods   file[podEntry]
+	outage outageFile
 }
 
 // Load reads the files, unless that has been done. It returns why one cannot be read.
@@ -38,6 +39,7 @@ func (c *Checkpoint) Load() error {
 	if c.StateDir != "" {
 		c.binds.load(bindsKind(), c)
 		c.pods.load(podsKind(), c)
+		c.outage.loadOnce(c)
 	}
 	return cmp.Or(c.binds.unreadable, c.pods.unreadable)
 }
@@ -80,5 +82,6 @@ func Sweep(stateDir string, events event.Sink) []volume.Bind {
 		return nil
 	}
 	podsKind().sweep(stateDir, events)
+	outagesKind().sweep(stateDir, events)
 	return bindsKind().sweep(stateDir, events)
 }

@@ -10,15 +10,15 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// version is that of both files.
+// version is that of all the files.
 const version = 1
 
 // entry is an item of a file. Each is about one target path.
 type entry interface {
-	volume.Bind | podEntry
+	volume.Bind | podEntry | outageEntry
 }
 
-// kind describes one of the two files.
+// kind describes one of the files.
 type kind[E entry] struct {
 	dir    string
 	target func(E) string

@@ -1,6 +1,7 @@
 package outage
 
 import (
+	"cmp"
 	"crypto/rand"
 	"slices"
 	"strings"
@@ -14,6 +15,9 @@ import (
 
 // Tracker is what has been said of one volume. The zero value has said nothing.
 type Tracker struct {
+	// Began, if set, returns when an outage that opens was first seen by an earlier run, or else the zero time.
+	Began func(volume.Volume) time.Time
+
 	open    *outage
 	unknown bool
 	pods    podTracker
@@ -79,6 +83,10 @@ func (t *Tracker) keepOpen(now *volume.Volume, paths []*observed.Path) (events [
 	opening := t.open == nil
 	if opening {
 		t.open = &outage{id: strings.ToLower(rand.Text()[:12]), began: time.Now(), opened: now.Reason, action: event.ActionNone}
+		if t.Began != nil {
+			now.Since = cmp.Or(t.Began(*now), now.Since)
+			t.open.began = now.Since
+		}
 	}
 	o := t.open
 	now.Outage = o.id
