@@ -1,8 +1,13 @@
 package main
 
 import (
+	"errors"
+	"fmt"
+
 	"github.com/spf13/cobra"
 
+	"github.com/csi-medic/csi-medic/internal/cli/display"
+	"github.com/csi-medic/csi-medic/internal/cli/plugin"
 	"github.com/csi-medic/csi-medic/internal/cli/terminal"
 )
 
@@ -10,24 +15,30 @@ func terminalOf(cmd *cobra.Command) terminal.Terminal {
 	return terminal.Terminal{Out: cmd.OutOrStdout(), Err: cmd.ErrOrStderr()}
 }
 
-func outputFlag(cmd *cobra.Command, output *terminal.Output) {
-	*output = terminal.Table
-	cmd.Flags().VarP(output, "output", "o", `"table" or "json"`)
-}
-
 func statusCommand() *cobra.Command {
 	var node nodeFlags
-	var output terminal.Output
+	var output display.Output
+	var wholeCluster bool
 	cmd := &cobra.Command{
 		Use:   "status",
-		Short: "Show the providers, volumes and recent events of this node's monitors",
+		Short: "Show the providers, volumes and recent events of this node's monitors, or what is wrong in the cluster",
 		Args:  cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return terminal.Harmless(terminalOf(cmd).Status(cmd.Context(), node.stateDir, output))
-		},
 	}
 	node.bind(cmd.Flags())
-	outputFlag(cmd, &output)
+	display.OutputVar(cmd.Flags(), &output, display.Wide)
+	cmd.Flags().BoolVar(&wholeCluster, "cluster", false, "ask every node's monitor through the API server; kubectl's flags apply")
+	view := plugin.NewView(cmd, version())
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		switch {
+		case wholeCluster:
+			return view.Show(cmd, output)
+		case view.Given() != "":
+			return fmt.Errorf("--%s needs --cluster", view.Given())
+		case output == display.Wide:
+			return errors.New("-o wide needs --cluster")
+		}
+		return display.Harmless(terminalOf(cmd).Status(cmd.Context(), node.stateDir, output))
+	}
 	return cmd
 }
 
@@ -41,7 +52,7 @@ func healCommand() *cobra.Command {
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
 			opts.StateDir, opts.Volume = node.stateDir, args[0]
-			return terminal.Harmless(terminalOf(cmd).Heal(cmd.Context(), opts))
+			return display.Harmless(terminalOf(cmd).Heal(cmd.Context(), opts))
 		},
 	}
 	node.bind(cmd.Flags())
@@ -63,7 +74,7 @@ func switchCommand(name, short string, on bool) *cobra.Command {
 	cmd := &cobra.Command{
 		Use: name, Short: short, Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return terminal.Harmless(terminalOf(cmd).SetPause(cmd.Context(), node.stateDir, on))
+			return display.Harmless(terminalOf(cmd).SetPause(cmd.Context(), node.stateDir, on))
 		},
 	}
 	node.bind(cmd.Flags())

@@ -6,6 +6,7 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/csi-medic/csi-medic/internal/cli/display"
 	"github.com/csi-medic/csi-medic/internal/cli/doctor"
 	"github.com/csi-medic/csi-medic/internal/cli/terminal"
 )
@@ -36,6 +37,6 @@ func doctorCommand() *cobra.Command {
 	listed := []string{"kubelet-dir", "state-dir", "config", "kubeconfig", "csi-address", "heal", "evict", "kube-events", "pod-condition"}
 	cmd.Flags().VisitAll(func(f *pflag.Flag) { f.Hidden = !slices.Contains(listed, f.Name) })
 	cmd.Flags().StringSliceVar(&secretNamespaces, "secret-namespace", nil, "with --heal: namespaces whose Secrets a repair must be able to read")
-	outputFlag(cmd, &output)
+	display.OutputVar(cmd.Flags(), &output)
 	return cmd
 }

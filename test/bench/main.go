@@ -57,6 +57,7 @@ func main() {
 			{"restart", measureDriverRestart},
 			{"churn", measureChurn},
 			{"hung", measureHung},
+			{"cluster-status", measureClusterStatus},
 		} {
 			if wanted.MatchString(figure.name) {
 				fmt.Printf("\n%s\n", figure.name)

@@ -1,0 +1,3 @@
+// Package plugin is the flags and commands of the kubectl plugin, of which csi-medic
+// itself has "status --cluster". What they do is left to package cluster.
+package plugin
