@@ -1,6 +1,7 @@
 package socket
 
 import (
+	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
@@ -23,11 +24,13 @@ func AccessOf(file fs.FileInfo) Access {
 }
 
 // apply closes the file to everyone first, so that no new owner meets the old mode.
-func (a Access) apply(path string) error {
+// It goes by the descriptor, since another's file may have taken the name.
+func (a Access) apply(file *os.File) error {
+	path := fmt.Sprintf("/proc/self/fd/%d", file.Fd()) // fchmod refuses an O_PATH descriptor
 	if err := os.Chmod(path, 0); err != nil {
 		return err
 	}
-	if err := os.Lchown(path, a.UID, a.GID); err != nil {
+	if err := os.Chown(path, a.UID, a.GID); err != nil {
 		return err
 	}
 	return os.Chmod(path, a.Mode)

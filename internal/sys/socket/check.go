@@ -48,17 +48,54 @@ func inspect(path string) (leftover bool, err error) {
 	}
 }
 
+// checkDead fails if a process has a socket bound to path, even one that has yet to listen.
+//
+// A stream's connect is refused between bind and listen, as it is by a dead
+// file. A datagram's tells them apart, and leaves no connection to accept.
 func checkDead(path string) error {
-	conn, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
+	conn, err := net.DialUnix("unixgram", nil, &net.UnixAddr{Net: "unixgram", Name: path})
 	switch {
 	case err == nil:
 		_ = conn.Close()
 		return errInUse
-	case errors.Is(err, syscall.EAGAIN): // its backlog is full
+	case errors.Is(err, syscall.EPROTOTYPE):
 		return errInUse
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return nil
 	default:
 		return fmt.Errorf("asking whether the socket there is in use: %w", err)
+	}
+}
+
+// Occupant is what a client finds at a path.
+type Occupant int
+
+// The occupants.
+const (
+	// Nothing lies at the path.
+	Nothing Occupant = iota
+	// Dead is a socket's file whose process has gone.
+	Dead
+	// Live is a socket that a process holds, or a link to one.
+	Live
+	// Obstacle is any other file, or one that cannot be examined.
+	Obstacle
+)
+
+// OccupantOf says what lies at path, and makes no connection.
+func OccupantOf(path string) Occupant {
+	file, err := os.Lstat(path)
+	if err == nil {
+		err = checkDead(path)
+	}
+	switch {
+	case errors.Is(err, errInUse):
+		return Live
+	case err == nil && file.Mode().Type() == fs.ModeSocket:
+		return Dead
+	case errors.Is(err, fs.ErrNotExist) && (file == nil || file.Mode().Type() == fs.ModeSocket):
+		return Nothing
+	default:
+		return Obstacle
 	}
 }

@@ -14,13 +14,16 @@ import (
 	"syscall"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
 )
 
 // Listener is a net.Listener at a path.
 type Listener struct {
 	*net.UnixListener
 	path string
-	file fs.FileInfo
+	// handle is an O_PATH descriptor of the socket's file, which file describes.
+	handle *os.File
+	file   fs.FileInfo
 	// closed means that the inode is free, and that a successor's socket may have its number.
 	closed  atomic.Bool
 	closing sync.Once
@@ -28,25 +31,26 @@ type Listener struct {
 
 // Listen listens at path, in place of a dead socket or a link if one lies there.
 func Listen(path string, access Access) (*Listener, error) {
-	l, err := listen(path, access)
+	leftover, err := inspect(path)
+	if err != nil {
+		return nil, fmt.Errorf("listening on %s: %w", path, err)
+	}
+	l, err := listen(path, ".", access, leftover)
 	if err != nil {
 		return nil, fmt.Errorf("listening on %s: %w", path, err)
 	}
 	return l, nil
 }
 
-func listen(path string, access Access) (*Listener, error) {
-	leftover, err := inspect(path)
-	if err != nil {
-		return nil, err
-	}
+// listen binds to a temporary name that begins with prefix, and then gives the socket its path.
+func listen(path, prefix string, access Access, replace bool) (*Listener, error) {
 	dir, err := os.Open(filepath.Dir(path))
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = dir.Close() }()
 	// By way of the descriptor, the temporary name fits sun_path however long the directory's is.
-	temp := fmt.Sprintf("/proc/self/fd/%d/.%s", dir.Fd(), rand.Text())
+	temp := fmt.Sprintf("/proc/self/fd/%d/%s%s", dir.Fd(), prefix, rand.Text())
 	bound, err := (&net.ListenConfig{Control: denyAll}).Listen(context.Background(), "unix", temp)
 	if err != nil {
 		return nil, err
@@ -54,8 +58,8 @@ func listen(path string, access Access) (*Listener, error) {
 	defer func() { _ = os.Remove(temp) }()
 	l := &Listener{UnixListener: bound.(*net.UnixListener), path: path}
 	l.SetUnlinkOnClose(false)
-	if err := l.publish(temp, access, leftover); err != nil {
-		_ = bound.Close()
+	if err := l.publish(temp, access, replace); err != nil {
+		_, _ = bound.Close(), l.handle.Close()
 		return nil, err
 	}
 	return l, nil
@@ -68,10 +72,16 @@ func denyAll(_, _ string, conn syscall.RawConn) (err error) {
 }
 
 func (l *Listener) publish(temp string, access Access, replace bool) (err error) {
-	if err := access.apply(temp); err != nil {
+	if l.handle, err = os.OpenFile(temp, unix.O_PATH|unix.O_NOFOLLOW, 0); err != nil {
 		return err
 	}
-	if l.file, err = os.Lstat(temp); err != nil {
+	if l.file, err = l.handle.Stat(); err != nil {
+		return err
+	}
+	if l.file.Mode() != fs.ModeSocket {
+		return errors.New("another process replaced the socket while it was being made")
+	}
+	if err := access.apply(l.handle); err != nil {
 		return err
 	}
 	if replace {
@@ -88,8 +98,10 @@ func (l *Listener) publish(temp string, access Access, replace bool) (err error)
 func (l *Listener) Addr() net.Addr { return &net.UnixAddr{Net: "unix", Name: l.path} }
 
 // InPlace reports whether the path still leads to this open listener.
-func (l *Listener) InPlace() bool {
-	file, err := os.Lstat(l.path)
+func (l *Listener) InPlace() bool { return l.isAt(l.path) }
+
+func (l *Listener) isAt(path string) bool {
+	file, err := os.Lstat(path)
 	return err == nil && l.is(file)
 }
 
@@ -103,7 +115,7 @@ func (l *Listener) SetAccess(access Access) error {
 	case !l.is(file):
 		err = errInUse
 	case AccessOf(file) != access:
-		err = access.apply(l.path)
+		err = access.apply(l.handle)
 	}
 	if err != nil {
 		return fmt.Errorf("changing who may connect to %s: %w", l.path, err)
@@ -126,11 +138,9 @@ func (l *Listener) LeaveLink(target string) error {
 // Close stops listening, and removes the path if it still leads here. A second call does nothing.
 func (l *Listener) Close() (err error) {
 	l.closing.Do(func() {
-		if l.InPlace() {
-			err = os.Remove(l.path)
-		}
+		err = removeIf(l.path, l.isAt)
 		l.closed.Store(true)
-		err = errors.Join(err, l.UnixListener.Close())
+		err = errors.Join(err, l.UnixListener.Close(), l.handle.Close())
 	})
 	return err
 }
