@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -23,9 +25,10 @@ type providerHealth struct {
 // ends or the cache is closed. It is for a driver that decides on health checks
 // after it has made the cache, and works with or without Run.
 //
-// A provider that fails loses its connection and its calls in flight, and any
-// other socket of its name is preferred. CheckHealth fails at once for a cache
-// of drivers, or for an interval that is not positive.
+// A provider that fails loses its connection, and any other socket of its name
+// is preferred. Its calls in flight are cut only if it gave no answer at all.
+// One that does not implement Version passes. CheckHealth fails at once for a
+// cache of drivers, or for an interval that is not positive.
 func (c *Cache) CheckHealth(ctx context.Context, interval time.Duration) error {
 	switch {
 	case c.health == nil:
@@ -72,8 +75,18 @@ func (h *providerHealth) check(conn *connection) error {
 	ctx, cancel := context.WithTimeout(conn.evicted, h.timeout)
 	defer cancel()
 	_, err := v1alpha1.NewCSIDriverProviderClient(conn.grpc).Version(ctx, &v1alpha1.VersionRequest{Version: "v1alpha1"})
+	if status.Code(err) == codes.Unimplemented {
+		return nil
+	}
+	// The clock decides, not the code: a provider may pass on its backend's DeadlineExceeded.
+	if deadline, _ := ctx.Deadline(); err != nil && !time.Now().Before(deadline) {
+		return unansweredError{err}
+	}
 	return err
 }
+
+// unansweredError is a check that timed out. Any other failure is an answer, and so proof of life.
+type unansweredError struct{ error }
 
 func (h *providerHealth) record(e *entry, conn *connection, err error) {
 	c := h.cache
@@ -95,7 +108,9 @@ func (h *providerHealth) record(e *entry, conn *connection, err error) {
 			c.events.Emit(event.ProviderUnhealthy{Provider: e.subject(), Error: err.Error()})
 		}
 		c.evict(e, event.HealthCheckFailed)
-		conn.cut()
+		if errors.As(err, &unansweredError{}) {
+			conn.cut()
+		}
 		if news {
 			c.setState(e, stateUnhealthy)
 		}

@@ -82,3 +82,23 @@ func TestLateFailureSparesTheNewConnection(t *testing.T) {
 	assert.Equal(t, before, b.seen())
 	assert.True(t, c.List()[0].Up)
 }
+
+func TestAnyAnswerToAHealthCheckSparesTheCallsInFlight(t *testing.T) {
+	for code, up := range map[codes.Code]bool{codes.Unimplemented: true, codes.Internal: false, codes.Unavailable: false, codes.DeadlineExceeded: false} {
+		t.Run(code.String(), func(t *testing.T) {
+			b := newBed(t)
+			p := b.provider(b.first)
+			c := b.runChecked(time.Hour, time.Hour)
+			result := b.mountInFlight(b.get(c, "vault"), p)
+			p.FailVersion(status.Error(code, "no version"))
+			c.mu.Lock()
+			e := c.entries["vault"]
+			conn := e.conn
+			c.mu.Unlock()
+			c.health.record(e, conn, c.health.check(conn))
+			assert.Equal(t, up, c.List()[0].Up)
+			p.Resume()
+			assert.NoError(t, <-result)
+		})
+	}
+}

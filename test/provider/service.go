@@ -22,7 +22,9 @@ type service struct {
 	calls   Calls
 	resumed chan struct{} // nil unless calls hang
 	failure error
-	size    int
+	// noVersion is what Version answers at once, even while calls hang.
+	noVersion error
+	size      int
 }
 
 // Calls returns the counts so far.
@@ -58,6 +60,13 @@ func (s *service) Fail(err error) {
 	s.failure = err
 }
 
+// FailVersion makes Version alone return err. Nil ends that.
+func (s *service) FailVersion(err error) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.noVersion = err
+}
+
 // SetReplySize sets the size of the one file that Mount returns. It is empty at first.
 func (s *service) SetReplySize(bytes int) {
 	s.mu.Lock()
@@ -67,6 +76,12 @@ func (s *service) SetReplySize(bytes int) {
 
 // Version implements the provider's service.
 func (s *service) Version(ctx context.Context, _ *v1alpha1.VersionRequest) (*v1alpha1.VersionResponse, error) {
+	s.mu.Lock()
+	err := s.noVersion
+	s.mu.Unlock()
+	if err != nil {
+		return nil, err
+	}
 	if err := s.admit(ctx, &s.calls.Version); err != nil {
 		return nil, err
 	}
