@@ -39,6 +39,9 @@ type Options struct {
 	// WaitForReady makes Get succeed for a name that has a socket or has answered
 	// before, even if it is down now. Calls then wait until it answers, as in gRPC.
 	WaitForReady bool
+	// SkipStandIns passes over the sockets that a monitor serves, with
+	// --serve-old-sockets, at paths that a provider has left.
+	SkipStandIns bool
 	// Events receives WatchDegraded and WatchRestored. For providers it also
 	// receives the provider events and ClientEvicted.
 	Events event.Sink
@@ -132,7 +135,7 @@ func (c *Cache) knows(name string) bool {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	e := c.entries[name]
-	return e != nil && e.path != ""
+	return e != nil && e.known()
 }
 
 // Dirs returns the directories in which sockets are looked for, in order.

@@ -18,6 +18,8 @@ import (
 	"google.golang.org/grpc/connectivity"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+
+	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
 const (
@@ -34,6 +36,7 @@ var (
 	errNoHandshake = errors.New("the server accepts connections but sends nothing")
 	errNoReconnect = errors.New("the server hung up, and the connection is not made again")
 	errHungUp      = errors.New("the server hung up")
+	errStandIn     = errors.New("a monitor stands in for the server there")
 )
 
 // connection is one connection to one socket. Unlike gRPC's own it never
@@ -54,13 +57,17 @@ type connection struct {
 }
 
 // dial returns a connection whose server has completed the HTTP/2 handshake.
-func dial(ctx context.Context, path string, opts ...grpc.DialOption) (*connection, error) {
+func dial(ctx context.Context, path string, opts Options) (*connection, error) {
 	raw, err := net.DialUnix("unix", nil, &net.UnixAddr{Net: "unix", Name: path})
 	if err != nil {
 		return nil, err
 	}
+	if opts.SkipStandIns && socket.IsStandIn(raw) {
+		_ = raw.Close()
+		return nil, errStandIn
+	}
 	conn := &connection{unix: raw, opened: time.Now()}
-	if err := conn.handshake(ctx, opts); err != nil {
+	if err := conn.handshake(ctx, opts.DialOptions); err != nil {
 		conn.close()
 		return nil, fmt.Errorf("greeting %s: %w", path, err)
 	}

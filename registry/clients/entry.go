@@ -16,6 +16,7 @@ const (
 	stateUp                     // it answers
 	stateUnhealthy              // it takes connections, and fails its health check
 	stateLost                   // it answered once
+	stateRestored               // it answered an earlier process, and has not been looked for yet
 )
 
 // entry is what is known of one name. Cache.mu guards it, and must be
@@ -26,7 +27,9 @@ type entry struct {
 	since time.Time
 	// path is where the name last answered; failing that, where its dead socket lies.
 	path string
-	conn *connection
+	// restored keeps the name listed even if it has no path.
+	restored bool
+	conn     *connection
 	// connected is closed and replaced whenever conn is set.
 	connected chan struct{}
 	// err says why the last scan found nothing. It is nil if it found something.
@@ -49,6 +52,9 @@ func (e *entry) subject() event.Provider {
 	return event.Provider{Name: e.name, Socket: e.path}
 }
 
+// known tells a name that exists from one that was only asked for.
+func (e *entry) known() bool { return e.path != "" || e.restored }
+
 func (c *Cache) entry(name string) *entry {
 	e := c.entries[name]
 	if e == nil {
@@ -60,7 +66,7 @@ func (c *Cache) entry(name string) *entry {
 
 // forgetIfUnknown keeps names that were only asked for from filling the cache.
 func (c *Cache) forgetIfUnknown(e *entry) {
-	if e.path == "" && e.callers == 0 && !e.scanning && len(e.watches) == 0 {
+	if !e.known() && e.callers == 0 && !e.scanning && len(e.watches) == 0 {
 		e.stopRetry()
 		delete(c.entries, e.name)
 	}
@@ -116,6 +122,9 @@ func (c *Cache) markDown(e *entry, dead string) {
 	case stateUp, stateUnhealthy:
 		c.events.Emit(event.ProviderLost{Provider: e.subject()})
 		c.setState(e, stateLost)
+	case stateRestored:
+		c.events.Emit(event.ProviderLost{Provider: e.subject()})
+		e.state = stateLost
 	case stateLost:
 	}
 }

@@ -74,7 +74,7 @@ func (d *driverRegistry) record(r *registrar, state registrarState, info *regist
 }
 
 func askRegistrar(ctx context.Context, path string) (*registration.PluginInfo, error) {
-	conn, err := dial(ctx, path)
+	conn, err := dial(ctx, path, Options{})
 	if err != nil {
 		return nil, err
 	}

@@ -32,7 +32,7 @@ func (c *Cache) scan(e *entry) {
 	}
 	c.mu.Unlock()
 
-	conn, failures := c.dialFirst(e, sockets, paths)
+	conn, silent, failures := c.dialFirst(e, sockets, paths)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -41,9 +41,9 @@ func (c *Cache) scan(e *entry) {
 	case conn != nil:
 		c.adopt(e, conn)
 	case hadConn || c.life.Err() != nil:
-	case len(sockets) > 0:
+	case len(silent) > 0:
 		e.err = e.noAnswer(strings.Join(failures, "; "))
-		c.markDown(e, sockets[0].path)
+		c.markDown(e, silent[0])
 	default:
 		if len(paths) == 0 {
 			paths = c.opts.Dirs
@@ -61,29 +61,33 @@ func (e *entry) noAnswer(detail string) error {
 	return fmt.Errorf("%w for %s: %s", ErrNoAnswer, e.name, detail)
 }
 
-// dialFirst connects to the first of sockets that answers, and says why those before it did not.
-func (c *Cache) dialFirst(e *entry, sockets []socketFile, paths []string) (_ *connection, failures []string) {
+// dialFirst connects to the first of sockets that answers. It also returns the
+// paths of those before it that did not, and why.
+func (c *Cache) dialFirst(e *entry, sockets []socketFile, paths []string) (_ *connection, silent, failures []string) {
 	for _, socket := range sockets {
-		conn, err := dial(c.life, socket.path, c.opts.DialOptions...)
+		conn, err := dial(c.life, socket.path, c.opts)
+		if errors.Is(err, errStandIn) {
+			continue
+		}
 		if errors.Is(err, errNoHandshake) {
 			c.mu.Lock()
 			e.suspect = socket
 			c.mu.Unlock()
 		}
 		if err != nil {
-			failures = append(failures, err.Error())
+			silent, failures = append(silent, socket.path), append(failures, err.Error())
 			continue
 		}
 		// If the file was replaced during the dial, who answered is not known.
 		now := findSockets(paths)
 		if i := slices.IndexFunc(now, socket.is); i >= 0 {
 			conn.socket = now[i]
-			return conn, failures
+			return conn, silent, failures
 		}
 		conn.close()
-		failures = append(failures, socket.path+" was replaced while it was dialled")
+		silent, failures = append(silent, socket.path), append(failures, socket.path+" was replaced while it was dialled")
 	}
-	return nil, failures
+	return nil, silent, failures
 }
 
 // isAmong reports whether the connection's socket is still there, at the same path.
