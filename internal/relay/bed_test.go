@@ -29,6 +29,7 @@ type bed struct {
 	root                   string
 	first, second, relayed string
 	opts                   clients.Options
+	wait                   time.Duration
 	events                 chan event.Event
 }
 
@@ -49,6 +50,7 @@ func newBed(t testing.TB) *bed {
 		t: t, ctx: ctx, root: root,
 		first: root + "/first/vault.sock", second: root + "/second/vault.sock", relayed: root + "/relay/vault.sock",
 		opts:   clients.Options{Dirs: []string{root + "/first", root + "/second"}, PollInterval: time.Hour},
+		wait:   time.Hour,
 		events: make(chan event.Event, 16),
 	}
 }
@@ -59,7 +61,7 @@ func (b *bed) start() (stop func()) {
 	providers := clients.NewProviders(b.opts)
 	relay, err := New(b.root+"/relay", providers, func(e event.Event) { b.events <- e })
 	require.NoError(b.t, err)
-	relay.grace = time.Hour
+	relay.grace, relay.wait = time.Hour, b.wait
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(b.t, providers.Run(context.Background())) })

@@ -1,11 +1,13 @@
 package relay
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -14,31 +16,34 @@ import (
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// exitGrace is how long calls in flight may delay a clean exit.
-const exitGrace = 10 * time.Second
-
 // Relay serves NAME.sock in one directory for each provider.
 type Relay struct {
-	dir       string
-	providers *clients.Cache
-	events    event.Sink
-	grace     time.Duration
-	started   chan struct{}
-	// routes belongs to Run's goroutine.
+	dir         string
+	providers   *clients.Cache
+	events      event.Sink
+	grace, wait time.Duration
+	started     chan struct{}
+	draining    sync.WaitGroup
+
+	mu     sync.Mutex
 	routes map[string]*route
 }
 
 // New makes dir if it is missing, and checks that the relay can serve there.
-// Call it before running providers, which it tells to avoid the relay's sockets.
+// Call it before running providers, which it tells to avoid the relay's sockets,
+// and to list each provider for which an earlier run left one.
 //
 // events receives WatchDegraded when a provider's socket cannot be served later
 // on, and WatchRestored when it can again.
 func New(dir string, providers *clients.Cache, events event.Sink) (*Relay, error) {
 	r := &Relay{
 		dir: dir, providers: providers, events: events,
-		grace: exitGrace, started: make(chan struct{}), routes: map[string]*route{},
+		grace: exitGrace, wait: providerWait, started: make(chan struct{}), routes: map[string]*route{},
 	}
 	if err := r.check(); err != nil {
+		return nil, fmt.Errorf("setting up the relay in %s: %w", dir, err)
+	}
+	if err := r.restore(); err != nil {
 		return nil, fmt.Errorf("setting up the relay in %s: %w", dir, err)
 	}
 	providers.Exclude(dir)
@@ -66,28 +71,22 @@ func (r *Relay) check() error {
 	if err != nil {
 		return err
 	}
-	if err := trial.Close(); err != nil {
-		return err
-	}
-	names, err := r.leftovers()
-	for _, name := range names {
-		err = errors.Join(err, socket.Check(r.path(name)))
+	return trial.Close()
+}
+
+// restore lists the providers for which an earlier run left a socket or a link.
+// A driver may have cached those paths, so they are served even if their providers are away.
+func (r *Relay) restore() error {
+	entries, err := os.ReadDir(r.dir)
+	for _, entry := range entries {
+		if name, ok := clients.ProviderOf(entry.Name()); ok {
+			err = errors.Join(err, socket.Check(r.path(name)), r.providers.Restore(clients.Status{Name: name}))
+		}
 	}
 	return err
 }
 
 func (r *Relay) path(name string) string { return filepath.Join(r.dir, name+".sock") }
-
-// leftovers returns the providers for which an earlier run left a socket or a link.
-func (r *Relay) leftovers() (names []string, err error) {
-	entries, err := os.ReadDir(r.dir)
-	for _, entry := range entries {
-		if name, ok := clients.ProviderOf(entry.Name()); ok {
-			names = append(names, name)
-		}
-	}
-	return names, err
-}
 
 // Started returns a channel that is closed once each provider that was there at the start has its socket.
 func (r *Relay) Started() <-chan struct{} { return r.started }
@@ -98,22 +97,10 @@ func (r *Relay) Started() <-chan struct{} { return r.started }
 // Those calls use the providers' connections, so the providers' Run must go on
 // until this has returned: give it a context that ends later.
 func (r *Relay) Run(ctx context.Context) error {
-	// A driver may have cached these paths, so they are served even if their providers are away.
-	names, err := r.leftovers()
-	if err != nil {
-		return fmt.Errorf("starting the relay: %w", err)
-	}
-	for _, name := range names {
-		r.route(ctx, name)
-	}
-
 	scanned, done := r.providers.Started(), false
 	for ctx.Err() == nil {
 		changed := r.providers.Changed()
-		r.follow(ctx)
-		for _, route := range r.routes {
-			route.state.Note(route.serve())
-		}
+		r.serve(ctx)
 		if done {
 			close(r.started)
 			done = false
@@ -125,31 +112,59 @@ func (r *Relay) Run(ctx context.Context) error {
 		case <-ctx.Done():
 		}
 	}
-	r.follow(ctx)
-	return r.handOver()
+	defer r.draining.Wait()
+	return r.handOver(ctx)
 }
 
-// follow points each route at its provider's socket.
-func (r *Relay) follow(ctx context.Context) {
-	for _, provider := range r.providers.List() {
-		r.route(ctx, provider.Name).target = provider.Socket
-	}
-}
-
-func (r *Relay) route(ctx context.Context, name string) *route {
-	if r.routes[name] == nil {
-		r.routes[name] = newRoute(ctx, name, r.path(name), r.providers, r.events)
-	}
-	return r.routes[name]
-}
-
-func (r *Relay) handOver() (err error) {
-	var draining sync.WaitGroup
+func (r *Relay) serve(running context.Context) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.follow(running)
 	for _, route := range r.routes {
+		route.state.Note(route.serve(route.target))
+	}
+}
+
+// follow points each route at its provider's socket. r.mu must be held.
+func (r *Relay) follow(running context.Context) {
+	for _, provider := range r.providers.List() {
+		name := provider.Name
+		if r.routes[name] == nil {
+			r.routes[name] = newRoute(r.path(name), upstream{r.providers, name, r.wait, running}, r.events)
+		}
+		r.routes[name].target = cmp.Or(provider.Socket, r.routes[name].target)
+	}
+}
+
+// Forget removes the socket of a provider that the cache has forgotten.
+func (r *Relay) Forget(name string) error {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	route := r.routes[name]
+	if route == nil || slices.ContainsFunc(r.providers.List(), func(p clients.Status) bool { return p.Name == name }) {
+		return nil
+	}
+	err := route.withdraw()
+	route.state.Note(nil)
+	r.retire(name)
+	return err
+}
+
+func (r *Relay) handOver(running context.Context) (err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.follow(running)
+	for name, route := range r.routes {
 		// The link comes first, so that a client that is told to reconnect finds it.
 		err = errors.Join(err, route.leaveLink())
-		draining.Go(func() { route.shutdown(r.grace) })
+		r.retire(name)
 	}
-	draining.Wait()
 	return err
+}
+
+// retire ends a route once its calls have ended. r.mu must be held.
+func (r *Relay) retire(name string) {
+	route := r.routes[name]
+	delete(r.routes, name)
+	r.draining.Go(func() { route.drain(r.grace) })
 }

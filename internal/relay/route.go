@@ -1,81 +1,38 @@
 package relay
 
 import (
-	"context"
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"time"
-
-	"google.golang.org/grpc"
 
 	"github.com/csi-medic/csi-medic/internal/degraded"
-	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
-	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // route is the relay's socket for one provider.
 type route struct {
-	path string
+	*endpoint
 	// target is where the provider last was, or else where it is expected.
-	target   string
-	access   socket.Access
-	server   *forward.Server
-	listener *socket.Listener
-	serving  sync.WaitGroup
-	state    degraded.Watch
+	target string
+	state  degraded.Watch
 }
 
-// newRoute returns a route that does not listen yet. Its calls wait for an
-// absent provider only until running ends.
-func newRoute(running context.Context, name, path string, providers *clients.Cache, events event.Sink) *route {
-	r := &route{path: path, target: filepath.Join(providers.Dirs()[0], filepath.Base(path)), access: socket.Private()}
+// newRoute returns a route that does not listen yet.
+func newRoute(path string, to upstream, events event.Sink) *route {
+	r := &route{endpoint: newEndpoint(path, to, listenInOwnDirectory), target: filepath.Join(to.providers.Dirs()[0], filepath.Base(path))}
 	r.state = degraded.Watch{Events: events, Source: event.SourceRelay, Path: path}
 	if target, err := os.Readlink(path); err == nil && filepath.IsAbs(target) {
 		r.target = target
 	}
-	r.server = forward.NewServer(forward.Options{Connect: func(ctx context.Context) (grpc.ClientConnInterface, error) {
-		ctx, cancel := context.WithCancel(ctx)
-		defer cancel()
-		defer context.AfterFunc(running, cancel)()
-		return providers.Await(ctx, name)
-	}})
 	return r
 }
 
-// serve makes sure that the socket is in place, and no easier to reach than the provider's.
-func (r *route) serve() error {
-	if access, ok := accessLike(r.target, r.path); ok {
-		r.access = access
+func listenInOwnDirectory(path string, access socket.Access) (*socket.Listener, error) {
+	if err := os.MkdirAll(filepath.Dir(path), 0o755); err != nil {
+		return nil, fmt.Errorf("making the relay's directory again: %w", err)
 	}
-	err := r.listen(r.access)
-	if err != nil && r.access != socket.Private() {
-		return r.listen(socket.Private()) // giving a file away takes CAP_CHOWN
-	}
-	return err
-}
-
-func (r *route) listen(access socket.Access) error {
-	if r.listener != nil && r.listener.InPlace() {
-		return r.listener.SetAccess(access)
-	}
-	if err := os.MkdirAll(filepath.Dir(r.path), 0o755); err != nil {
-		return fmt.Errorf("making the relay's directory again: %w", err)
-	}
-	listener, err := socket.Listen(r.path, access)
-	if err != nil {
-		return err
-	}
-	if r.listener != nil {
-		_ = r.listener.Close() // nothing leads to it; its connections go on
-	}
-	r.listener = listener
-	// Serve closes a listener that fails, which removes its path, and serve then makes a new one.
-	r.serving.Go(func() { _ = r.server.Serve(listener) })
-	return nil
+	return socket.Listen(path, access)
 }
 
 func (r *route) leaveLink() error {
@@ -90,11 +47,6 @@ func (r *route) leaveLink() error {
 		return nil // a link would lead to itself
 	}
 	return r.listener.LeaveLink(target)
-}
-
-func (r *route) shutdown(grace time.Duration) {
-	r.server.Shutdown(grace)
-	r.serving.Wait()
 }
 
 // leadsTo reports whether path ends at the very file own.

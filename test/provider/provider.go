@@ -38,6 +38,18 @@ func Start(path string) (*Provider, error) {
 	return Serve(listener, path), nil
 }
 
+// StartIfFree listens at path as a provider that removes nothing does: only if stat finds nothing there.
+func StartIfFree(path string) (*Provider, error) {
+	if _, err := os.Stat(path); err == nil {
+		return nil, fmt.Errorf("starting a provider: %s: %w", path, fs.ErrExist)
+	}
+	listener, err := net.Listen("unix", path)
+	if err != nil {
+		return nil, fmt.Errorf("starting a provider: %w", err)
+	}
+	return Serve(listener, path), nil
+}
+
 // Serve runs a provider on a listener that is bound to path.
 func Serve(listener net.Listener, path string) *Provider {
 	if unix, ok := listener.(*net.UnixListener); ok {
