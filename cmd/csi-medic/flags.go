@@ -61,6 +61,8 @@ func (f *runFlags) bind(flags *pflag.FlagSet) {
 	flags.StringArrayVar(&f.ProviderDirs, "provider-dir",
 		[]string{"/var/run/secrets-store-csi-providers", "/etc/kubernetes/secrets-store-csi-providers"},
 		"a directory of provider sockets; repeat it in order of preference")
+	flags.BoolVar(&f.ServeOldSockets, "serve-old-sockets", false, "answer at each path that a provider has left, and relay the calls to it")
+	flags.StringSliceVar(&f.MovedProviders, "moved-providers", nil, "providers to serve in the other directories even with no sign that they were there")
 	flags.StringVar(&f.RelayDir, "relay-dir", "", "serve a stable NAME.sock here for each provider")
 	flags.StringVar(&f.CSIAddress, "csi-address", "", "the driver's socket, as a path or unix:// address; limits the monitor to that driver")
 	flags.StringVar(&f.CSIListen, "csi-listen", "", "the socket that kubelet is given in place of the driver's")

@@ -33,7 +33,7 @@ func main() {
 		SilenceErrors: true,
 	}
 	root.CompletionOptions.HiddenDefaultCmd = true
-	root.AddCommand(runCommand(), statusCommand(), checkCommand(), doctorCommand(), healCommand(), pauseCommand(), resumeCommand(), versionCommand())
+	root.AddCommand(runCommand(), statusCommand(), checkCommand(), doctorCommand(), healCommand(), forgetCommand(), pauseCommand(), resumeCommand(), versionCommand())
 	err := root.ExecuteContext(ctx)
 	stop()
 	if status, ok := errors.AsType[exitStatus](err); ok {

@@ -132,6 +132,15 @@ groups:
       summary: Provider {{ $labels.provider }} on {{ $labels.node }} does not answer.
       runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicproviderdown
 
+  - alert: CSIMedicProviderMoved
+    expr: max by (node, provider) (csi_medic_provider_old_sockets{served="false"}) > 0
+    for: 5m
+    labels:
+      severity: warning
+    annotations:
+      summary: Provider {{ $labels.provider }} on {{ $labels.node }} has left a socket, and a driver that was using it is stuck.
+      runbook_url: https://github.com/csi-medic/csi-medic/blob/main/docs/runbook.md#csimedicprovidermoved
+
   - alert: CSIMedicWatchDegraded
     expr: max by (node, source) (csi_medic_watches_degraded) > 0
     for: 15m

@@ -181,6 +181,22 @@ func TestRestartAlertLastsAsLongAsThePodsFault(t *testing.T) {
 	}
 }
 
+func TestMovedProviderAlertsUntilItsOldSocketIsServed(t *testing.T) {
+	t.Parallel()
+	old := func(served, unserved string) scrape {
+		return scrape{
+			`csi_medic_monitor_info{node="n"}`:                                         "1",
+			`csi_medic_provider_up{node="n",provider="vault"}`:                         "1",
+			`csi_medic_provider_old_sockets{node="n",provider="vault",served="true"}`:  served,
+			`csi_medic_provider_old_sockets{node="n",provider="vault",served="false"}`: unserved,
+		}
+	}
+	stuck := timeline{}.then(7, old("0", "1"))
+	requireFiring(t, onMetrics, stuck[:3], firing{})
+	requireFiring(t, onMetrics, stuck, firing{"ProviderMoved": 1})
+	requireFiring(t, onMetrics, stuck.then(7, old("1", "0")), firing{})
+}
+
 func TestVolumeThatIsUnknownForAWhileRaisesNothing(t *testing.T) {
 	t.Parallel()
 	requireFiring(t, onMetrics, timeline{}.then(10, scrape{`csi_medic_volume_condition{node="n",condition="Unknown"}`: "1"}), firing{})

@@ -20,6 +20,8 @@ type Options struct {
 	HTTPEndpoint string
 
 	ProviderDirs          []string
+	ServeOldSockets       bool
+	MovedProviders        []string
 	RelayDir              string
 	CSIAddress, CSIListen string
 

@@ -12,12 +12,11 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report/summary"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
-	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // addReports adds what operators use: the heartbeat, the commands' socket and the HTTP endpoint.
-func (b *builder) addReports(providers *clients.Cache, volumes *registry.Volumes, healer *repair.Healer, api *cluster) error {
+func (b *builder) addReports(providers secretsProviders, volumes *registry.Volumes, healer *repair.Healer, api *cluster) error {
 	o := b.opts
 	var names report.Namer
 	if api != nil {
@@ -26,25 +25,25 @@ func (b *builder) addReports(providers *clients.Cache, volumes *registry.Volumes
 	board := report.NewBoard(
 		report.Identity{Node: o.NodeName, Version: o.Version, PID: os.Getpid(), Started: time.Now(), Proxy: o.CSIAddress, Heals: o.Heal},
 		report.Sources{
-			Volumes: volumes.List, Providers: providers.List, Progress: healer.Progress,
+			Volumes: volumes.List, Providers: providers.cache.List, OldSockets: providers.tracker.OldSockets, Progress: healer.Progress,
 			Paused: func() bool { return b.policy().Paused }, Zone: b.log.Zone, Names: names,
 		})
 	b.events.subscribe(board.Observe)
 	b.acting = append(b.acting, loop(func(ctx context.Context) { board.Beat(ctx, b.emit) }, nil))
-	b.addControl(board, healer)
+	b.addControl(board, healer, providers)
 	if o.HTTPEndpoint == "" {
 		return nil
 	}
 	return b.addEndpoint(board, volumes)
 }
 
-func (b *builder) addControl(board *report.Board, healer *repair.Healer) {
+func (b *builder) addControl(board *report.Board, healer *repair.Healer, providers secretsProviders) {
 	watch := &pause.Watch{Switch: b.pause, Changed: func(on bool) {
 		b.emit(event.PauseChanged{Paused: on})
 		healer.Reconsider()
 	}}
 	server := &control.Server{
-		StateDir: b.opts.StateDir, Status: board.Status, Heal: healer.Heal, Events: b.emit,
+		StateDir: b.opts.StateDir, Status: board.Status, Heal: healer.Heal, Forget: providers.forget, Events: b.emit,
 		PauseChanged: func() bool { watch.Poll(); return b.policy().Paused },
 	}
 	listening := make(chan struct{})

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -18,11 +19,12 @@ const maxRecent = 50
 
 // Sources are where a Board reads the present. None may touch a volume or a socket.
 type Sources struct {
-	Volumes   func() []volume.Volume
-	Providers func() []clients.Status
-	Progress  func(volume.ID) repair.Progress
-	Paused    func() bool
-	Zone      func() string
+	Volumes    func() []volume.Volume
+	Providers  func() []clients.Status
+	OldSockets func() []providers.OldSocket
+	Progress   func(volume.ID) repair.Progress
+	Paused     func() bool
+	Zone       func() string
 	// Names is nil without the API server.
 	Names Namer
 }
@@ -87,8 +89,8 @@ func (b *Board) Observe(e event.Event) {
 func (b *Board) Status() Status {
 	status := Status{
 		Identity: b.identity, Zone: b.sources.Zone(), Paused: b.sources.Paused(),
-		Providers: append([]clients.Status{}, b.sources.Providers()...),
-		Volumes:   []VolumeStatus{}, Events: []Recent{},
+		Providers: append([]clients.Status{}, b.sources.Providers()...), OldSockets: b.sources.OldSockets(),
+		Volumes: []VolumeStatus{}, Events: []Recent{},
 	}
 	for _, v := range b.sources.Volumes() {
 		status.Volumes = append(status.Volumes, DescribeVolume(b.sources.Names.Apply(v)).with(b.sources.Progress(v.ID)))

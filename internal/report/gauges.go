@@ -2,6 +2,7 @@ package report
 
 import (
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -15,8 +16,8 @@ import (
 type gauges struct {
 	status func() Status
 
-	info, paused, configRejected, degraded, providerUp *prometheus.Desc
-	condition, outage, stalled, alternative, restarts  *prometheus.Desc
+	info, paused, configRejected, degraded, providerUp, oldSockets *prometheus.Desc
+	condition, outage, stalled, alternative, restarts              *prometheus.Desc
 
 	volumeInfo *prometheus.Desc
 }
@@ -32,6 +33,7 @@ func newGauges(status func() Status) *gauges {
 		configRejected: desc("config_rejected", "1 while the configuration file is wrong and an older one is in force."),
 		degraded:       desc("watches_degraded", "Event sources that have failed, and are replaced by polling.", "source"),
 		providerUp:     desc("provider_up", "1 if the provider answers and passed its last health check.", "provider"),
+		oldSockets:     desc("provider_old_sockets", "Paths that the provider has left. A driver that uses one that is not served is stuck.", "provider", "served"),
 		condition:      desc("volume_condition", "Always 1, with the volume's present condition.", "driver", "volume", "condition", "reason"),
 		outage:         desc("volume_outage_seconds", "Age of the volume's open outage.", "driver", "volume"),
 		stalled:        desc("volume_stalled", "1 once the open outage's recovery has stalled.", "driver", "volume", "cause"),
@@ -45,7 +47,7 @@ func newGauges(status func() Status) *gauges {
 // Describe implements prometheus.Collector.
 func (g *gauges) Describe(out chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.condition, g.outage, g.stalled, g.alternative, g.restarts,
+		g.info, g.paused, g.configRejected, g.degraded, g.providerUp, g.oldSockets, g.condition, g.outage, g.stalled, g.alternative, g.restarts,
 		g.volumeInfo,
 	} {
 		out <- desc
@@ -74,6 +76,15 @@ func (g *gauges) Collect(out chan<- prometheus.Metric) {
 	}
 	for _, provider := range status.Providers {
 		set(g.providerUp, one(provider.Up), provider.Name)
+		old := map[bool]float64{true: 0, false: 0}
+		for _, socket := range status.OldSockets {
+			if socket.Provider == provider.Name {
+				old[socket.Served]++
+			}
+		}
+		for served, count := range old {
+			set(g.oldSockets, count, provider.Name, strconv.FormatBool(served))
+		}
 	}
 	for _, v := range status.Volumes {
 		set(g.condition, 1, v.Driver, v.Handle, string(v.Condition), string(v.Reason))

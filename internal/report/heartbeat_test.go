@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -27,8 +28,9 @@ func TestHeartbeatRestatesTheOldestOutagesEachMinute(t *testing.T) {
 				}
 				return volumes
 			},
-			Providers: func() []clients.Status { return []clients.Status{{Up: true}, {}, {}} },
-			Paused:    func() bool { return true },
+			OldSockets: func() []providers.OldSocket { return nil },
+			Providers:  func() []clients.Status { return []clients.Status{{Up: true}, {}, {}} },
+			Paused:     func() bool { return true },
 		})
 		for _, e := range []event.Event{event.WatchDegraded{Path: "a"}, event.WatchDegraded{Path: "b"}, event.WatchRestored{Path: "a"}} {
 			board.Observe(e)

@@ -130,7 +130,7 @@ func (l *Log) write(e event.Event) {
 func isFailure(e event.Event) bool {
 	switch e.(type) {
 	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored,
-		event.ProviderLost, event.ProviderUnhealthy, event.VolumeUnhealthy, event.RepairSkipped,
+		event.ProviderLost, event.ProviderUnhealthy, event.OldSocketNotServed, event.VolumeUnhealthy, event.RepairSkipped,
 		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted,
 		event.VolumeUnknown, event.WritesMayBeLost, event.VolumeNotHeld, event.ContainerKilled, event.AnnotationRejected:
 		return true

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -30,11 +31,12 @@ type bed struct {
 func newBed(volumes ...volume.Volume) *bed {
 	b := &bed{volumes: volumes, progress: repair.Progress{Alternative: 2, Attempts: 3}}
 	b.board = NewBoard(Identity{Node: "n"}, Sources{
-		Volumes:   func() []volume.Volume { return b.volumes },
-		Providers: func() []clients.Status { return []clients.Status{{Name: "vault"}} },
-		Progress:  func(volume.ID) repair.Progress { return b.progress },
-		Paused:    func() bool { return false },
-		Zone:      func() string { return "z" },
+		Volumes:    func() []volume.Volume { return b.volumes },
+		OldSockets: func() []providers.OldSocket { return nil },
+		Providers:  func() []clients.Status { return []clients.Status{{Name: "vault"}} },
+		Progress:   func(volume.ID) repair.Progress { return b.progress },
+		Paused:     func() bool { return false },
+		Zone:       func() string { return "z" },
 	})
 	b.metrics = NewMetrics(b.board)
 	return b

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	"github.com/csi-medic/csi-medic/internal/report/summary"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry/clients"
@@ -24,6 +25,7 @@ type Status struct {
 	ConfigError string                `json:"configError,omitempty"`
 	Degraded    []event.WatchDegraded `json:"degraded"`
 	Providers   []clients.Status      `json:"providers"`
+	OldSockets  []providers.OldSocket `json:"oldSockets,omitempty"`
 	Volumes     []VolumeStatus        `json:"volumes"`
 	// Events holds the latest, oldest first.
 	Events []Recent `json:"events"`

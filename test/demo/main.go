@@ -17,12 +17,11 @@ func main() {
 		sandbox.NeedFUSE(t)
 		began := time.Now()
 		n := node.New(t)
+		s := &stage{t: t, node: n}
+		fmt.Println("csi-medic polls once an hour here, so only events drive it.")
+		s.cureStuckDriver()
 		d := n.StartDriver(driver.Config{})
-		s := &stage{t: t, node: n, otherDir: n.Dir + "/moved"}
-		s.monitor = n.StartMonitor(append(d.UseProxy(), "--heal=*", "--poll-interval=1h",
-			"--provider-dir="+s.otherDir, "--relay-dir="+n.Dir+"/relay")...)
-		fmt.Println("csi-medic runs in front of a CSI driver. It polls once an hour, so only events drive it.")
-		s.moveProvider()
+		s.monitor = n.StartMonitor(append(d.UseProxy(), "--heal=*", "--poll-interval=1h")...)
 		s.killDaemon(d)
 		s.monitor.Stop()
 		s.killUnderReaders()
@@ -32,10 +31,9 @@ func main() {
 
 // stage is the node on which the demo plays.
 type stage struct {
-	t        node.T
-	node     *node.Node
-	monitor  *node.Monitor
-	otherDir string
+	t       node.T
+	node    *node.Node
+	monitor *node.Monitor
 }
 
 func (s *stage) must(err error) {

@@ -3,44 +3,54 @@ package main
 import (
 	"context"
 	"fmt"
-	"os"
 	"time"
-
-	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
-	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
 	"github.com/csi-medic/csi-medic/test/node"
 	"github.com/csi-medic/csi-medic/test/provider"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-func (s *stage) moveProvider() {
-	fmt.Println("\n1. A provider moves its socket")
-	first, err := provider.Start(s.node.ProviderDir + "/vault.sock")
-	s.must(err)
-	relay := s.node.Dir + "/relay/vault.sock"
-	node.Eventually(s.t, "the relay serves the provider", func() bool { _, err := os.Stat(relay); return err == nil })
-	conn, err := grpc.NewClient("unix://"+relay, grpc.WithTransportCredentials(insecure.NewCredentials()))
-	s.must(err)
-	defer func() { _ = conn.Close() }()
-	answerer := func() string {
-		ctx, cancel := context.WithTimeout(context.Background(), node.WaitLimit)
-		defer cancel()
-		reply, err := v1alpha1.NewCSIDriverProviderClient(conn).Version(ctx, &v1alpha1.VersionRequest{})
+func (s *stage) cureStuckDriver() {
+	fmt.Println("\n1. A provider moves its socket, and a driver that cached the old path is stuck")
+	oldPath, newDir := s.node.ProviderDir+"/vault.sock", s.node.Dir+"/moved"
+	start := func(path string) *provider.Provider {
+		p, err := provider.Start(path)
 		s.must(err)
-		return reply.GetRuntimeName()
+		s.t.Cleanup(p.Kill)
+		return p
 	}
-	s.say(0, "a client connected to %s is answered from %s", relay, answerer())
+	driver := provider.NewDriver(s.node.ProviderDir, newDir)
+	defer driver.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), node.WaitLimit)
+	defer cancel()
+	answerer := func() string {
+		from, err := driver.Ask(ctx, "vault")
+		s.must(err)
+		return from
+	}
 
-	first.Kill()
-	s.say(0, "the provider is killed, and starts again in another directory")
-	moved := time.Now()
-	second, err := provider.Start(s.otherDir + "/vault.sock")
-	s.must(err)
-	s.t.Cleanup(second.Stop)
-	from, answered := answerer(), time.Since(moved)
-	e, noticed := node.AwaitAt[event.ProviderMoved](s.monitor)
-	s.say(noticed.Sub(moved), "log: ProviderMoved socket=%s", e.Socket)
-	s.say(answered, "the same connection is answered from %s", from)
+	p := start(oldPath)
+	s.say(0, "a client that caches as the Secrets Store driver does is answered from %s", answerer())
+	p.Kill()
+	p = start(newDir + "/vault.sock")
+	s.must(driver.AwaitStuck(ctx, "vault"))
+	s.say(0, "the provider is killed and starts in another directory; the client's calls time out")
+
+	s.say(0, "csi-medic starts, with --serve-old-sockets")
+	began := time.Now()
+	monitor := s.node.StartMonitor("--serve-old-sockets", "--provider-dir="+newDir, "--poll-interval=1h")
+	served, at := node.AwaitAt[event.OldSocketServed](monitor)
+	s.say(at.Sub(began), "log: OldSocketServed path=%s", served.Path)
+	from := answerer()
+	s.say(time.Since(began), "the same client, at gRPC's next attempt, is answered from %s", from)
+
+	s.say(0, "the provider is rolled back")
+	began = time.Now()
+	p.Stop()
+	start(oldPath)
+	from, answered := answerer(), time.Since(began)
+	moved, at := node.AwaitAt[event.ProviderMoved](monitor)
+	s.say(at.Sub(began), "log: ProviderMoved socket=%s", moved.Socket)
+	s.say(answered, "the same client is answered from %s", from)
+	monitor.Stop()
 }

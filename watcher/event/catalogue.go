@@ -17,6 +17,7 @@ func Catalogue() []Event {
 		MonitorStarted{}, Heartbeat{}, WatchDegraded{}, WatchRestored{},
 		ConfigReloaded{}, ConfigRejected{}, PauseChanged{}, StateFailed{}, SecretsNotStored{},
 		ProviderFound{}, ProviderMoved{}, ProviderLost{}, ProviderUnhealthy{}, ClientEvicted{},
+		ProviderForgotten{}, OldSocketServed{}, OldSocketNotServed{}, OldSocketReleased{},
 		VolumeUnhealthy{}, VolumeRecovered{}, VolumeRemoved{}, RepairSkipped{}, RemountFailed{},
 		VolumeFailedOver{}, PodRestartNeeded{}, RecoveryStalled{}, FilesLeftBehind{}, PodEvicted{},
 		VolumeUnknown{}, WritesMayBeLost{}, PodRecovered{}, PodRemoved{}, VolumeNotHeld{},

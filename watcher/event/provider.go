@@ -28,6 +28,31 @@ type ProviderUnhealthy struct {
 	Error string `json:"error"`
 }
 
+// ProviderForgotten says that "csi-medic forget" has taken a provider off the list.
+type ProviderForgotten struct {
+	Provider
+}
+
+// OldSocketServed says that calls to Path, which the provider has left, are relayed to it.
+type OldSocketServed struct {
+	Provider
+	Path string `json:"path"`
+}
+
+// OldSocketNotServed says that the provider has left Path, and that a driver that was using it is stuck.
+type OldSocketNotServed struct {
+	Provider
+	Path   string `json:"path"`
+	Detail string `json:"detail"`
+}
+
+// OldSocketReleased ends an OldSocketServed or an OldSocketNotServed.
+type OldSocketReleased struct {
+	Provider
+	Path   string `json:"path"`
+	Detail string `json:"detail"`
+}
+
 // ClientEvicted says that a cached client was dropped and closed.
 type ClientEvicted struct {
 	Provider
@@ -48,3 +73,19 @@ func (ProviderUnhealthy) Summary() string { return "Provider failed its health c
 
 // Summary implements Event.
 func (ClientEvicted) Summary() string { return "Cached client dropped" }
+
+// Summary implements Event.
+func (ProviderForgotten) Summary() string { return "Provider is forgotten" }
+
+// Summary implements Event.
+func (OldSocketServed) Summary() string { return "Provider's old socket is served" }
+
+// Summary implements Event.
+func (OldSocketNotServed) Summary() string {
+	return "Provider has left a socket, and a driver that was using it is stuck"
+}
+
+// Summary implements Event.
+func (OldSocketReleased) Summary() string {
+	return "Provider's old socket is no longer served or reported"
+}

@@ -50,6 +50,10 @@ providers:
   dirs:
   - /var/run/secrets-store-csi-providers
   - /etc/kubernetes/secrets-store-csi-providers
+  # Answer at each path that a provider has left, which cures a stuck driver with no restart. It implies enabled.
+  serveOldSockets: false
+  # Providers that moved before this was installed, and left no dead socket to show it.
+  moved: []
   # If given, a stable socket for each provider is served here.
   relayDir: ""
 

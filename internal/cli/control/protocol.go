@@ -10,6 +10,7 @@ const (
 	statusPath = "/v1/status"
 	pausePath  = "/v1/pause-changed"
 	healPath   = "/v1/heal"
+	forgetPath = "/v1/forget"
 )
 
 // HealRequest asks for one attempt at a volume.

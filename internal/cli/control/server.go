@@ -11,6 +11,7 @@ import (
 
 	"k8s.io/klog/v2"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	repair "github.com/csi-medic/csi-medic/recover"
@@ -32,6 +33,7 @@ type Server struct {
 	Heal     func(ctx context.Context, id volume.ID, dryRun bool) ([]string, error)
 	// PauseChanged takes note of the node's switch, and reports whether repairs are stopped.
 	PauseChanged func() bool
+	Forget       func(ctx context.Context, provider string) (providers.Outcome, error)
 	Events       event.Sink
 }
 
@@ -90,6 +92,7 @@ func (s *Server) handler() http.Handler {
 	handle(mux, statusPath, func(context.Context, struct{}) report.Status { return s.Status() })
 	handle(mux, pausePath, func(context.Context, struct{}) PauseReply { return PauseReply{Paused: s.PauseChanged()} })
 	handle(mux, healPath, s.heal)
+	handle(mux, forgetPath, s.forget)
 	return mux
 }
 

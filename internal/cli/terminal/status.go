@@ -68,13 +68,9 @@ func (t Terminal) showMonitor(s report.Status, now time.Time) {
 		t.printf("No providers and no volumes.")
 	}
 
-	var providers, events [][]string
-	for _, p := range s.Providers {
-		condition := map[bool]string{true: "Up", false: "Down"}[p.Up]
-		providers = append(providers, []string{p.Name, condition, brief(now.Sub(p.Since)), p.Socket})
-	}
-	t.table("PROVIDER\tCONDITION\tSINCE\tSOCKET", providers)
+	t.showProviders(s, now)
 	t.showVolumes(s.Volumes, now)
+	var events [][]string
 	for _, e := range s.Events[max(0, len(s.Events)-maxEvents):] {
 		events = append(events, []string{brief(now.Sub(e.Time)), e.Event, e.Object, e.Message})
 	}

@@ -40,7 +40,7 @@ subjects:
 
 {{/* Those of a monitor that only reports. */}}
 {{- define "csi-medic.capabilities" -}}
-[DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN{{ if .Values.providers.enabled }}, DAC_OVERRIDE{{ end }}{{ if .Values.providers.relayDir }}, CHOWN, FOWNER{{ end }}]
+[DAC_READ_SEARCH, SYS_PTRACE, SYS_ADMIN{{ if include "csi-medic.providers" . }}, DAC_OVERRIDE{{ end }}{{ if or .Values.providers.relayDir .Values.providers.serveOldSockets }}, CHOWN, FOWNER{{ end }}]
 {{- end }}
 
 {{/* The names of the Secrets that may be read, by namespace, as JSON. An empty list stands for all. */}}
@@ -56,10 +56,15 @@ subjects:
 {{- toJson $names }}
 {{- end }}
 
+{{/* Not empty if the monitor watches Secrets Store providers. */}}
+{{- define "csi-medic.providers" -}}
+{{ if or .Values.providers.enabled .Values.providers.serveOldSockets }}true{{ end }}
+{{- end }}
+
 {{/* The host's directories of sockets, as a JSON list. */}}
 {{- define "csi-medic.socketDirs" -}}
 {{- $dirs := .Values.extraSocketDirs }}
-{{- if .Values.providers.enabled }}
+{{- if include "csi-medic.providers" . }}
 {{- $dirs = concat $dirs .Values.providers.dirs (list .Values.providers.relayDir) }}
 {{- end }}
 {{- $dirs | compact | uniq | toJson }}
@@ -69,8 +74,14 @@ subjects:
 {{- if and .Values.eviction.enabled (not .Values.heal) }}
 {{- fail "eviction.enabled applies to the drivers in heal, and none is named" }}
 {{- end }}
-{{- if and .Values.providers.relayDir (not .Values.providers.enabled) }}
+{{- if and .Values.providers.relayDir (not (include "csi-medic.providers" .)) }}
 {{- fail "providers.relayDir needs providers.enabled" }}
+{{- end }}
+{{- if and .Values.providers.moved (not .Values.providers.serveOldSockets) }}
+{{- fail "providers.moved needs providers.serveOldSockets" }}
+{{- end }}
+{{- if and .Values.providers.serveOldSockets (lt (len .Values.providers.dirs) 2) }}
+{{- fail "providers.serveOldSockets needs both the old and the new directory in providers.dirs" }}
 {{- end }}
 {{- $kubelet := printf "%s/" (clean .Values.kubeletDir) }}
 {{- range append (include "csi-medic.socketDirs" . | fromJsonArray) .Values.stateDir }}

@@ -68,9 +68,15 @@ spec:
         - --evict
         - --evict-interval={{ .Values.eviction.interval }}
         {{- end }}
-        {{- if .Values.providers.enabled }}
+        {{- if include "csi-medic.providers" . }}
         {{- range .Values.providers.dirs }}
         - --provider-dir={{ . }}
+        {{- end }}
+        {{- if .Values.providers.serveOldSockets }}
+        - --serve-old-sockets
+        {{- end }}
+        {{- range .Values.providers.moved }}
+        - --moved-providers={{ . }}
         {{- end }}
         {{- with .Values.providers.relayDir }}
         - --relay-dir={{ . }}
@@ -127,7 +133,8 @@ spec:
         - {name: state, mountPath: /run/csi-medic}
         - {name: config, mountPath: /etc/csi-medic, readOnly: true}
         {{- range $i, $dir := $socketDirs }}
-        - {name: sockets-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: {{ ne $dir $.Values.providers.relayDir }}}
+        {{- $served := or (eq $dir $.Values.providers.relayDir) (and $.Values.providers.serveOldSockets (has $dir $.Values.providers.dirs)) }}
+        - {name: sockets-{{ $i }}, mountPath: {{ quote $dir }}, readOnly: {{ not $served }}}
         {{- end }}
       volumes:
       - name: kubelet
