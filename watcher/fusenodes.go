@@ -4,11 +4,11 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"strconv"
 	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
@@ -41,28 +41,25 @@ func (n *fuseNodes) watch(path string) (added bool, err error) {
 	return added, nil
 }
 
-// watchContainer watches the /dev/fuse that pid would open. The lookup uses
-// only the kernel's cache, because the process's root may be a hung volume.
+// watchContainer watches the /dev/fuse that pid would open. The lookup asks
+// no server, because the process's root may be a hung volume.
 func (n *fuseNodes) watchContainer(pid int) (added bool, err error) {
-	const resolveCached = 0x20 // Linux 5.12
-	root, err := unix.Open(proc.Path(pid, "root"), unix.O_PATH|unix.O_CLOEXEC, 0)
+	root, err := mount.Open(proc.Path(pid, "root"))
 	if err != nil {
 		return false, nil
 	}
-	defer func() { _ = unix.Close(root) }()
-	node, err := unix.Openat2(root, "dev/fuse", &unix.OpenHow{
-		Flags: unix.O_PATH | unix.O_CLOEXEC, Resolve: resolveCached | unix.RESOLVE_NO_SYMLINKS,
-	})
+	defer root.Close()
+	node, err := mount.Namespace{}.OpenWithoutServer(pid, root, "dev/fuse")
 	if err != nil {
 		return false, nil
 	}
-	defer func() { _ = unix.Close(node) }()
+	defer node.Close()
 	var st unix.Statx_t
-	err = unix.Statx(node, "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st)
+	err = unix.Statx(int(node.Fd()), "", unix.AT_EMPTY_PATH|unix.AT_STATX_DONT_SYNC, unix.STATX_TYPE, &st)
 	if err != nil || st.Mode&unix.S_IFMT != unix.S_IFCHR {
 		return false, nil
 	}
-	return n.watch("/proc/self/fd/" + strconv.Itoa(node))
+	return n.watch(mount.Namespace{}.PathOf(node))
 }
 
 // awaitClose returns after any events. All mean the same, an overflow of the queue included.

@@ -22,7 +22,7 @@ import (
 )
 
 func TestContainerGetsExactlyWhatItHad(t *testing.T) {
-	for name, old := range map[string]func(*testing.T){"beneath": func(*testing.T) {}, "detach and move": withoutMountBeneath} {
+	for name, old := range map[string]func(*testing.T){"beneath": func(*testing.T) {}, "detach and move": withoutMountBeneath, "remount": withoutMountSetattr} {
 		t.Run(name, func(t *testing.T) {
 			b := newBed(t, driver.Config{})
 			b.monitor.Stop()
@@ -67,7 +67,7 @@ func TestOldKernelRepairsTheHostAndAsksForARestart(t *testing.T) {
 	b := newBed(t, driver.Config{})
 	v, pod, c := b.app()
 	b.monitor.Stop()
-	b.launchFiltered(withoutMountSetattr)
+	b.launchFiltered(withoutOpenat2)
 	before := c.Mounts()
 	v.KillDaemon()
 	needed := node.Await[event.PodRestartNeeded](b.monitor)

@@ -32,10 +32,23 @@ func withoutMountBeneath(t *testing.T) {
 	filter(t, unix.SYS_MOVE_MOUNT, 4, moveMountBeneath, unix.SECCOMP_RET_ERRNO|uint32(unix.EINVAL), unix.SECCOMP_RET_ALLOW)
 }
 
+// without answers a system call as a kernel does that lacks it.
+func without(t *testing.T, call uint32) {
+	const missing = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
+	filter(t, call, 0, 0, missing, missing)
+}
+
 // withoutMountSetattr answers as Linux before 5.12 does.
 func withoutMountSetattr(t *testing.T) {
-	const missing = unix.SECCOMP_RET_ERRNO | uint32(unix.ENOSYS)
-	filter(t, unix.SYS_MOUNT_SETATTR, 0, 0, missing, missing)
+	withoutMountBeneath(t)
+	without(t, unix.SYS_MOUNT_SETATTR)
+}
+
+// withoutOpenat2 answers as Linux before 5.6 does.
+func withoutOpenat2(t *testing.T) {
+	withoutMountSetattr(t)
+	without(t, unix.SYS_OPENAT2)
+	without(t, unix.SYS_PIDFD_GETFD)
 }
 
 // launchFiltered launches the monitor, and nothing else, under the filters that apply sets.

@@ -25,16 +25,16 @@ func TestEachLackHasItsLevelConsequenceAndFix(t *testing.T) {
 		level Level
 		found string
 	}{
-		{old[0], Fail, "no mount_setattr"},
+		{old[0], Fail, "no openat2"},
 		{old[1], Warn, "no MOVE_MOUNT_BENEATH"},
 		{old[2], Warn, "no pidfd_open"},
-		{kernel{restrict: true, pidfd: true}.assess(Fail)[0], Warn, "cannot be asked"},
-		{kernel{restrict: true, pidfd: true, beneath: true}.assess(Fail)[0], OK, "has mount_setattr"},
+		{kernel{openat2: true, pidfd: true}.assess(Fail)[0], Warn, "cannot be asked"},
+		{kernel{openat2: true, pidfd: true, beneath: true}.assess(Fail)[0], OK, "has openat2"},
 		{(^capabilities(1 << unix.CAP_SYS_PTRACE)).assess(Warn), Fail, "lacks CAP_SYS_PTRACE"},
 		{reporting.assess(Warn), Warn, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
 		{reporting.assess(Fail), Fail, "lacks CAP_SYS_CHROOT, CAP_DAC_OVERRIDE"},
 		{(reporting &^ (1 << unix.CAP_DAC_READ_SEARCH)).assess(Warn), Fail, "CAP_DAC_OVERRIDE"},
-		{kernel{}.assess(Warn)[0], Warn, "no mount_setattr"},
+		{kernel{}.assess(Warn)[0], Warn, "no openat2"},
 		{selinux{true, "system_u:system_r:container_t:s0:c1,c2"}.assess(), Warn, "container_t"},
 		{selinux{true, ""}.assess(), Warn, "confined"},
 		{selinux{true, "system_u:system_r:spc_t:s0"}.assess(), OK, "spc_t"},

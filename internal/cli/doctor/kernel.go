@@ -10,8 +10,8 @@ import (
 
 // kernel is what the system calls themselves say, since distributions backport them.
 type kernel struct {
-	release                  string
-	restrict, beneath, pidfd bool
+	release                 string
+	openat2, beneath, pidfd bool
 	// mayMount is false if the question about beneath was refused.
 	mayMount bool
 }
@@ -25,7 +25,7 @@ func readKernel(c capabilities) kernel {
 	}
 	return kernel{
 		release: unix.ByteSliceToString(name.Release[:]), mayMount: c.has(unix.CAP_SYS_ADMIN),
-		restrict: mount.CanRestrict(), beneath: mount.CanAttachBeneath(), pidfd: err == nil,
+		openat2: mount.CanOpenBeneath(), beneath: mount.CanAttachBeneath(), pidfd: err == nil,
 	}
 }
 
@@ -33,9 +33,10 @@ func (k kernel) assess(forRepair Level) (findings []Finding) {
 	lack := func(level Level, found, consequence, fix string) {
 		findings = append(findings, Finding{level, "kernel", "Linux " + k.release + " " + found, consequence, fix})
 	}
-	if !k.restrict {
-		lack(forRepair, "has no mount_setattr", "the host is repaired, but running containers keep the dead mount and get PodRestartNeeded",
-			"use Linux 5.12 or later, or restart those pods")
+	if !k.openat2 {
+		lack(forRepair, "has no openat2",
+			"the host is repaired, but running containers and subPaths keep the dead mount and get PodRestartNeeded; hold and probeFile do not work",
+			"use Linux 5.6 or later, or restart those pods")
 	}
 	if !k.beneath && !k.mayMount {
 		lack(Warn, "cannot be asked about MOVE_MOUNT_BENEATH without CAP_SYS_ADMIN", "it is not known whether a container's mount is replaced without a gap",
@@ -47,7 +48,7 @@ func (k kernel) assess(forRepair Level) (findings []Finding) {
 		lack(Warn, "has no pidfd_open", "a FUSE daemon's exit may be noticed only at the next poll", "use Linux 5.3 or later, or a shorter --poll-interval")
 	}
 	if findings == nil {
-		return []Finding{well("kernel", "Linux "+k.release+" has mount_setattr, MOVE_MOUNT_BENEATH and pidfd_open")}
+		return []Finding{well("kernel", "Linux "+k.release+" has openat2, MOVE_MOUNT_BENEATH and pidfd_open")}
 	}
 	return findings
 }

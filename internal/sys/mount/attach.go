@@ -76,42 +76,6 @@ func (e Entry) Propagation() Propagation {
 	}
 }
 
-// Restrict gives a clone the options and propagation of the mount that it will
-// replace. It never makes a read-only clone writable. It needs Linux 5.12.
-func Restrict(clone *os.File, options string, propagation Propagation) error {
-	attr := unix.MountAttr{Attr_clr: unix.MOUNT_ATTR_NOSUID | unix.MOUNT_ATTR_NODEV |
-		unix.MOUNT_ATTR_NOEXEC | unix.MOUNT_ATTR_NODIRATIME | unix.MOUNT_ATTR__ATIME}
-	for name, flag := range map[string]uint64{
-		"ro":          unix.MOUNT_ATTR_RDONLY,
-		"nosuid":      unix.MOUNT_ATTR_NOSUID,
-		"nodev":       unix.MOUNT_ATTR_NODEV,
-		"noexec":      unix.MOUNT_ATTR_NOEXEC,
-		"nosymfollow": unix.MOUNT_ATTR_NOSYMFOLLOW,
-		"nodiratime":  unix.MOUNT_ATTR_NODIRATIME,
-		"noatime":     unix.MOUNT_ATTR_NOATIME,
-	} {
-		if HasOption(options, name) {
-			attr.Attr_set |= flag
-		}
-	}
-	if !HasOption(options, "noatime") && !HasOption(options, "relatime") {
-		attr.Attr_set |= unix.MOUNT_ATTR_STRICTATIME
-	}
-	switch propagation {
-	case Slave:
-		attr.Propagation = unix.MS_SLAVE
-	case Shared: // a clone is already a peer of its source
-	default:
-		attr.Propagation = unix.MS_PRIVATE
-	}
-	return os.NewSyscallError("mount_setattr", unix.MountSetattr(int(clone.Fd()), "", unix.AT_EMPTY_PATH, &attr))
-}
-
-// CanRestrict reports whether the kernel has the call that Restrict needs.
-func CanRestrict() bool {
-	return !errors.Is(unix.MountSetattr(-1, "", unix.AT_EMPTY_PATH, &unix.MountAttr{}), unix.ENOSYS)
-}
-
 // CanAttachBeneath reports whether the kernel knows MOVE_MOUNT_BENEATH. One
 // that does not refuses the flag before it looks at the descriptors.
 func CanAttachBeneath() bool {

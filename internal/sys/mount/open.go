@@ -26,6 +26,12 @@ func OpenCachedBeneath(dir *os.File, unsafePath string) (*os.File, error) {
 	return openBeneath(dir, unsafePath, resolveCached)
 }
 
+// CanOpenBeneath reports whether the kernel has openat2, as it does from Linux 5.6.
+func CanOpenBeneath() bool {
+	_, err := unix.Openat2(-1, "", &unix.OpenHow{})
+	return !errors.Is(err, unix.ENOSYS)
+}
+
 func openBeneath(dir *os.File, unsafePath string, resolve uint64) (*os.File, error) {
 	how := unix.OpenHow{
 		Flags:   unix.O_PATH | unix.O_CLOEXEC,

@@ -136,7 +136,7 @@ func (l *layout) pin(v volume.Volume, device uint64, host mount.Table) (clone *o
 	return nil, ""
 }
 
-// cloneInContainer looks the path up in the kernel's cache alone, since the container decides what lies on the way.
+// cloneInContainer asks no server about the path, since the container decides what lies on the way.
 func cloneInContainer(bind volume.Bind) (clone *os.File) {
 	for _, pid := range bind.Container.PIDs {
 		ns, err := proc.OpenMountNamespace(pid, bind.Container.Namespace)
@@ -150,7 +150,7 @@ func cloneInContainer(bind volume.Bind) (clone *os.File) {
 				return err
 			}
 			defer root.Close()
-			found, err := mount.OpenCachedBeneath(root, bind.Path)
+			found, err := inside.OpenWithoutServer(pid, root, bind.Path)
 			if err != nil {
 				return err
 			}

@@ -25,8 +25,8 @@ func openNamespace(bind volume.Bind) (*namespace, error) {
 		return nil, refusef(event.IDMapped, "%s is an ID-mapped mount", bind.Path)
 	case bind.Container.ID == "":
 		return &namespace{pid: os.Getpid()}, nil
-	case !mount.CanRestrict():
-		return nil, refusef(event.KernelTooOld, "replacing a mount in a container needs Linux 5.12")
+	case !mount.CanOpenBeneath():
+		return nil, refusef(event.KernelTooOld, "replacing a mount in a container needs Linux 5.6")
 	}
 	for _, pid := range bind.Container.PIDs {
 		ns := &namespace{pid: pid, inode: bind.Container.Namespace}

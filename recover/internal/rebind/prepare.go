@@ -25,8 +25,7 @@ func (r Replacer) prepare(ctx context.Context, req Request, s *swap.Swap) (err e
 	if s.Fresh, err = r.cloneOrigin(ctx, req.Source); err != nil {
 		return err
 	}
-	// Kubelet's own binds need not be restricted on a kernel that cannot: they inherit from the target path.
-	if err := restrict(s.Fresh, bind.Placement); err != nil && !errors.Is(err, unix.ENOSYS) {
+	if err := restrict(s.Fresh, bind.Placement); err != nil {
 		return err
 	}
 	for i, nested := range bind.Nested {
