@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strconv"
 	"strings"
 
@@ -44,12 +45,11 @@ func Stat(path string) (Point, error) {
 
 func idAt(path string, flags int) (int, error) {
 	fd, err := unix.Open(path, unix.O_PATH|unix.O_CLOEXEC|flags, 0)
-	file, err := newFile("open", path, fd, err)
 	if err != nil {
-		return 0, err
+		return 0, &os.PathError{Op: "open", Path: path, Err: err}
 	}
-	defer file.Close()
-	return Namespace{}.ID(file)
+	defer func() { _ = unix.Close(fd) }()
+	return Namespace{}.idOf(fd)
 }
 
 // IDOfLink returns the ID of the mount that a link in /proc leads to, such as a process's cwd.
@@ -58,7 +58,12 @@ func IDOfLink(link string) (int, error) { return idAt(link, 0) }
 // ID returns the ID of the mount that file lies on. The kernel reuses an ID
 // once nothing refers to its mount.
 func (n Namespace) ID(file *os.File) (int, error) {
-	path := n.procPath("self/fdinfo/" + strconv.Itoa(int(file.Fd())))
+	defer runtime.KeepAlive(file)
+	return n.idOf(int(file.Fd()))
+}
+
+func (n Namespace) idOf(descriptor int) (int, error) {
+	path := n.procPath("self/fdinfo/" + strconv.Itoa(descriptor))
 	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		// Not wrapped: an errno from /proc must not read as the mount's.
@@ -71,7 +76,7 @@ func (n Namespace) ID(file *os.File) (int, error) {
 	number, _, _ := strings.Cut(rest, "\n")
 	id, err := strconv.Atoi(strings.TrimSpace(number))
 	if err != nil {
-		return 0, fmt.Errorf("reading the mount ID of %s: %w", file.Name(), err)
+		return 0, fmt.Errorf("reading the mount ID of %s: %w", path, err)
 	}
 	return id, nil
 }
