@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/test/driver"
+	"github.com/csi-medic/csi-medic/test/filesystem"
 	"github.com/csi-medic/csi-medic/test/node"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -69,6 +70,17 @@ func TestMountThatTheDriverRepairsMeanwhileIsKept(t *testing.T) {
 	b.driver.Release()
 	assert.Equal(t, event.ActionContainers, node.Await[event.VolumeRecovered](b.monitor).Action)
 	reads(t, c, "/data/file", "root")
+	assert.Equal(t, 2, b.mountCallsFor(v))
+}
+
+// A daemon that lives may answer ENOTCONN too, while it has lost its servers.
+func TestDaemonThatConnectsAgainMeanwhileIsLeftAlone(t *testing.T) {
+	b := newBed(t, driver.Config{})
+	v, _, _ := b.app()
+	b.holdPlannedRepair(v, func() { v.SetFaults(filesystem.Faults{Errno: unix.ENOTCONN}) })
+	v.SetFaults(filesystem.Faults{})
+	b.driver.Release()
+	assert.Equal(t, event.ActionNone, node.Await[event.VolumeRecovered](b.monitor).Action)
 	assert.Equal(t, 2, b.mountCallsFor(v))
 }
 
