@@ -19,12 +19,12 @@ const (
 	NotKnown Outcome = "NotKnown"
 	// Forgotten says that the provider is gone, with its old sockets.
 	Forgotten Outcome = "Forgotten"
-	// OldSocketsForgotten says that the provider answers, so that only its old sockets are gone.
+	// OldSocketsForgotten says that the provider is running, so that only its old sockets are gone.
 	OldSocketsForgotten Outcome = "OldSocketsForgotten"
 )
 
 // Forget stops serving and reporting a provider's old sockets, and removes its
-// dead ones. Unless the provider answers, it is forgotten too.
+// dead ones. Unless the provider is running, it is forgotten too.
 func (t *Tracker) Forget(ctx context.Context, name string) (Outcome, error) {
 	if err := checkName(name); err != nil {
 		return "", err
@@ -36,7 +36,8 @@ func (t *Tracker) Forget(ctx context.Context, name string) (Outcome, error) {
 	if p == nil {
 		return NotKnown, nil
 	}
-	if slices.Contains(t.opts.Moved, name) && socket.OccupantOf(p.Socket) == socket.Live {
+	running := observe(p.Socket, false).isProvider() // even if it hangs
+	if running && slices.Contains(t.opts.Moved, name) {
 		return "", fmt.Errorf("%s is named in --moved-providers, so its old sockets would be served again; take it out there first", name)
 	}
 	var err error
@@ -45,6 +46,9 @@ func (t *Tracker) Forget(ctx context.Context, name string) (Outcome, error) {
 	}
 	if err != nil {
 		return "", fmt.Errorf("%w; remove it on the node, since it would bring the provider back, and try again", err)
+	}
+	if running {
+		return OldSocketsForgotten, t.dropOldPaths(p)
 	}
 	forgotten, err := t.opts.Cache.Forget(ctx, name)
 	if err != nil {

@@ -1,6 +1,7 @@
 package providers
 
 import (
+	"net"
 	"os"
 	"testing"
 	"time"
@@ -36,13 +37,27 @@ func TestMoveWhileTheMonitorIsStoppedIsNoticed(t *testing.T) {
 	assert.Len(t, logged[event.ProviderMoved](m), 1)
 }
 
-func TestCleanExitRemovesWhatAKilledRunLeftWhileTheProviderIsAway(t *testing.T) {
+func TestWhatAKilledRunLeftIsRemovedWhileTheProviderIsAway(t *testing.T) {
 	b := newBed(t)
 	m, p := b.moved()
 	m.stop()
 	p.Stop()
 	b.provider(b.old).Kill()
-	b.start().stop()
+	m = b.start()
+	b.requireFiles(b.old)
+	b.provider(b.new)
+	m.awaitOld(served(b.old))
+}
+
+func TestCleanExitRemovesADeadSocketThatWasNotServedYet(t *testing.T) {
+	b := newBed(t)
+	b.settle = time.Hour
+	p := b.provider(b.old)
+	b.provider(b.new)
+	m := b.start()
+	p.Kill()
+	m.awaitSeen(b.new, true)
+	m.stop()
 	b.requireFiles(b.old)
 }
 
@@ -191,6 +206,14 @@ func TestOfAProviderThatAnswersOnlyTheOldSocketsAreForgotten(t *testing.T) {
 	b.requireFiles(b.old)
 	b.requireAnswer(b.driver(), b.new)
 	assert.Empty(t, b.start().OldSockets())
+}
+
+func TestHungProviderIsNotForgotten(t *testing.T) {
+	b := newBed(t)
+	hung, err := net.Listen("unix", b.new)
+	require.NoError(t, err)
+	defer func() { assert.NoError(t, hung.Close()) }()
+	b.start().requireForget(OldSocketsForgotten)
 }
 
 func TestForgetRefusesWhatWouldComeBackOrIsNoName(t *testing.T) {

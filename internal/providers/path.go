@@ -92,6 +92,7 @@ func (t *Tracker) tend(running context.Context, p *provider, k *knownPath, prese
 		// The provider may be on its way back here, and some listen only if the path
 		// is empty. Nor should a driver that starts now find us in place of nothing.
 		t.withdraw(p, k, "the provider answers nowhere, so the path is left free for it")
+		t.removeLeftover(p, k)
 	case k.standIn != nil && k.standIn.InPlace():
 		t.serve(running, p, k)
 	case k.seen.standIn:
@@ -142,6 +143,13 @@ func (t *Tracker) withdraw(p *provider, k *knownPath, why string) {
 		t.opts.Events.Emit(event.OldSocketReleased{Provider: p.Provider, Path: k.path, Detail: why})
 	}
 	k.state, k.detail = pathIdle, ""
+}
+
+// removeLeftover removes a dead socket at an old path, such as a killed run of ours leaves. The path is remembered without it.
+func (t *Tracker) removeLeftover(p *provider, k *knownPath) {
+	if _, ours := t.dirs.spelling(k.path); t.opts.Serve && ours && k.path != p.Socket {
+		_ = socket.RemoveDead(k.path) // what keeps it there is reported once the provider answers
+	}
 }
 
 // release frees the path, and has drivers connect afresh once their calls in flight have ended.

@@ -9,7 +9,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -155,10 +154,7 @@ func (t *Tracker) releaseAll() {
 	for _, p := range t.providers {
 		for _, path := range p.paths {
 			t.release(p, path, "the monitor is stopping")
-			// It may be from a run of ours that was killed. The path is remembered without it.
-			if _, ours := t.dirs.spelling(path.path); t.opts.Serve && ours && path.path != p.Socket {
-				_ = socket.RemoveDead(path.path) // what keeps it there is reported while the provider answers
-			}
+			t.removeLeftover(p, path)
 		}
 	}
 }

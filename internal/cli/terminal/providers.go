@@ -58,7 +58,7 @@ func (t Terminal) Forget(ctx context.Context, stateDir, name string) error {
 	case len(failures) > 0:
 		return errors.New(strings.Join(slices.Compact(failures), "; "))
 	case slices.Contains(outcomes, providers.OldSocketsForgotten):
-		t.printf("%s answers, so only its old sockets are forgotten. A driver that still uses one is stuck until it restarts.", name)
+		t.printf("%s is running, so only its old sockets are forgotten. A driver that still uses one is stuck until it restarts.", name)
 	case slices.Contains(outcomes, providers.Forgotten):
 		t.printf("%s is forgotten, and its sockets are removed. It is listed again if it ever answers.", name)
 	default:
