@@ -23,6 +23,11 @@ func Summarize(s Status, monitors func() []Status) summary.Node {
 			node.ProvidersDown = append(node.ProvidersDown, provider.Name)
 		}
 	}
+	for _, old := range s.OldSockets {
+		if !old.Served && !slices.Contains(node.ProvidersMoved, old.Provider) {
+			node.ProvidersMoved = append(node.ProvidersMoved, old.Provider)
+		}
+	}
 	var others []Status
 	if slices.ContainsFunc(s.Volumes, VolumeStatus.leftAlone) {
 		others = monitors()

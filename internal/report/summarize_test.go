@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/csi-medic/csi-medic/internal/providers"
 	"github.com/csi-medic/csi-medic/internal/report/summary"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -67,4 +68,9 @@ func TestNoSummaryIsServedBeforeTheVolumesAreKnown(t *testing.T) {
 	assert.Equal(t, http.StatusServiceUnavailable, code())
 	endpoint.Observe(event.MonitorStarted{})
 	assert.Equal(t, http.StatusOK, code())
+}
+
+func TestSummaryNamesAProviderWhoseOldSocketIsNotServed(t *testing.T) {
+	status := Status{OldSockets: []providers.OldSocket{{Provider: "cured", Served: true}, {Provider: "vault", Path: "/a"}, {Provider: "vault", Path: "/b"}}}
+	assert.Equal(t, summary.Node{ProvidersMoved: []string{"vault"}}, Summarize(status, noOthers))
 }

@@ -136,4 +136,7 @@ func (a answer) eachTrouble(note func(status NodeStatus, detail string)) {
 	for _, provider := range a.ProvidersDown {
 		note(ProviderDown, provider)
 	}
+	for _, provider := range a.ProvidersMoved {
+		note(ProviderMoved, provider)
+	}
 }

@@ -61,6 +61,7 @@ var (
 		Degraded:       doctor,
 		ConfigRejected: doctor,
 		ProviderDown:   "restart the provider's pod on this node",
+		ProviderMoved:  "a driver that was using the old socket is stuck; set providers.serveOldSockets=true in the chart",
 	}
 )
 

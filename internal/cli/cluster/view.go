@@ -72,6 +72,7 @@ const (
 	Degraded       NodeStatus = "Degraded"
 	ConfigRejected NodeStatus = "ConfigRejected"
 	ProviderDown   NodeStatus = "ProviderDown"
+	ProviderMoved  NodeStatus = "ProviderMoved"
 )
 
 // NodeProblem is one thing that is wrong with a node's monitor.

@@ -22,6 +22,8 @@ type Node struct {
 	ConfigRejected bool           `json:"configRejected,omitempty"`
 	Degraded       []event.Source `json:"degraded,omitempty"`
 	ProvidersDown  []string       `json:"providersDown,omitempty"`
+	// ProvidersMoved have left a socket that nothing serves.
+	ProvidersMoved []string `json:"providersMoved,omitempty"`
 }
 
 // Condition is a volume.Condition, whose package builds only for Linux.
