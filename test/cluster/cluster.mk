@@ -1,4 +1,4 @@
 .PHONY: test-cluster
 
-test-cluster: image bin/testbed ## Test the chart on a real one-node Kubernetes; needs root and test/cluster/install; RUN=regexp picks steps
+test-cluster: image bin/testbed bin/testregistry ## Test the chart on a real one-node Kubernetes; needs root and test/cluster/install; RUN=regexp picks steps
 	go test -tags cluster ./test/cluster -count 1 -timeout 11m -v $(if $(RUN),-run 'TestNode/($(RUN))') $(TESTFLAGS)

@@ -34,6 +34,8 @@ func TestNode(t *testing.T) {
 	l.step("RepairingMonitorIsDeletedWhileVolumeHangs", func(l lab) { l.installRepairing(); deletedWhileVolumeHangs(l) })
 	l.step("KilledMonitorHasSuccessorWhileVolumeHangs", killedWhileVolumeHangs)
 	l.step("TenRestartsLeaveMountTable", tenRestartsLeaveMountTable)
+	l.step("RunsInItsOwnNamespaceOnTheNodesNetwork", runsInItsOwnNamespaceOnTheNodesNetwork)
+	l.step("ReadmeLeadsToAFirstRepair", readmeLeadsToAFirstRepair)
 	l.step("UpgradeFromReleaseDuringOutage", upgradeFromReleaseDuringOutage)
 	l.step("WritesAreConfinedToTheTokensNode", writesAreConfinedToTheTokensNode)
 	l.step("EvictionRespectsBudget", evictionRespectsBudget)
