@@ -17,6 +17,7 @@ func TestNode(t *testing.T) {
 	l.step("DefaultInstallReportsAndChangesNoMount", defaultInstallReports)
 	l.step("ReportingMonitorIsDeletedWhileVolumeHangs", func(l lab) { l.install(); deletedWhileVolumeHangs(l) })
 	l.step("RelayServesWithoutPrivilege", relayServesWithoutPrivilege)
+	l.step("StuckProviderClientIsCuredByInstallAlone", stuckDriverIsCured)
 	l.step("RepairIsTriedByHand", repairIsTriedByHand)
 	l.step("MissingPermissionIsNamed", missingPermissionIsNamed)
 	l.step("SecretsAreGrantedByName", secretsAreGrantedByName)
