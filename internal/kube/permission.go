@@ -130,11 +130,16 @@ func (p Permission) Explain(name string, err error) error {
 	switch {
 	case err == nil:
 		return nil
-	case apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, "NamespaceTerminating"):
+	case apierrors.IsForbidden(err) && !apierrors.HasStatusCause(err, "NamespaceTerminating") && !deniedByAdmission(err):
 		return fmt.Errorf("%s needs the permission to %s; %s: %w", p.Feature, p, p.Feature.Remedy(), err)
 	case name == "":
 		return fmt.Errorf("asking the API server to %s: %w", p, err)
 	default:
 		return fmt.Errorf("asking the API server to %s %s %s: %w", p.Verb, p.resource(), path.Join(p.Namespace, name), err)
 	}
+}
+
+// deniedByAdmission goes by the API server's wording, since the status is the same as for a missing permission.
+func deniedByAdmission(err error) bool {
+	return strings.Contains(err.Error(), "ValidatingAdmissionPolicy") || strings.Contains(err.Error(), "admission webhook")
 }

@@ -74,6 +74,16 @@ func TestPodThatCannotBeWrittenHoldsUpNoOther(t *testing.T) {
 	assert.Len(t, kubetest.Emitted[event.WatchDegraded](s), 1)
 }
 
+// An admission policy refuses with this status unless it names another, and whenever its expression fails.
+func TestConditionRefusedAsInvalidIsReportedAndRetried(t *testing.T) {
+	s, c := start(t, kubetest.Pod("web"))
+	s.Refuse("web/status", http.StatusUnprocessableEntity)
+	c.Notice(kubetest.Volume(event.Stale, "web"))
+	kubetest.Eventually(t, func() bool { return len(kubetest.Emitted[event.WatchDegraded](s)) == 1 })
+	s.Refuse("web/status", 0)
+	s.Await(t, 1, "web/status")
+}
+
 func TestFaultIsTakenBackOnlyOnEvidence(t *testing.T) {
 	type findings = map[string]finding
 	var (

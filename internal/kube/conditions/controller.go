@@ -100,10 +100,16 @@ func (c *Controller) reconcile(ctx context.Context, uid string) error {
 	err := c.patch(ctx, &p, wanted)
 	if err == nil {
 		c.sent[uid] = wanted
-	} else if apierrors.IsNotFound(err) || apierrors.IsConflict(err) || apierrors.IsInvalid(err) {
+	} else if apierrors.IsNotFound(err) || apierrors.IsConflict(err) || hasOtherUID(err) {
 		return nil // the pod has gone, or another has its name
 	}
 	return err
+}
+
+// hasOtherUID tells the failed precondition from other invalid patches, such as one that admission refuses.
+func hasOtherUID(err error) bool {
+	cause, found := apierrors.StatusCause(err, metav1.CauseTypeFieldValueInvalid)
+	return found && cause.Field == "metadata.uid"
 }
 
 // findingsOf keeps the worse finding for a mount that passes from one volume to another, as when its data file is lost.
