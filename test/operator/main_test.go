@@ -20,7 +20,7 @@ import (
 func TestMain(m *testing.M) {
 	// Package subprocess hands on the environment, which must not lead to a real cluster.
 	_ = os.Unsetenv("KUBERNETES_SERVICE_HOST")
-	sandbox.Main(m)
+	sandbox.MainOffline(m)
 }
 
 // hostile would clear a terminal, retitle it, turn its text around and start a line.

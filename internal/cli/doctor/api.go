@@ -10,10 +10,11 @@ import (
 
 const apiTopic = "API permissions"
 
-func examineAPI(ctx context.Context, connect func() (*kube.Client, error), features kube.Features) []Finding {
+func examineAPI(ctx context.Context, opts Options) []Result {
+	connect, features := opts.Connect, opts.Features
 	const without = "pods are not named, no Event is posted, and only a monitor with --csi-address can remount"
 	if connect == nil {
-		return []Finding{well(apiTopic, "a monitor in front of a driver needs none")}
+		return plain(well(apiTopic, "a monitor in front of a driver needs none"))
 	}
 	client, err := connect()
 	if errors.Is(err, kube.ErrNoCluster) {
@@ -21,23 +22,23 @@ func examineAPI(ctx context.Context, connect func() (*kube.Client, error), featu
 		if features.Repair || features.Eviction {
 			level = Fail
 		}
-		return []Finding{{level, apiTopic, "no API server is known", without, "give --kubeconfig, or run in a pod with a service account token"}}
+		return plain(Finding{level, apiTopic, "no API server is known", without, "give --kubeconfig, or run in a pod with a service account token"})
 	}
 	var missing []kube.Permission
 	if err == nil {
 		missing, err = client.Missing(ctx, features)
 	}
 	if err != nil {
-		return []Finding{{Fail, apiTopic, err.Error(), without, "check the credentials, and the way from this node to the API server"}}
+		return plain(Finding{Fail, apiTopic, err.Error(), without, "check the credentials, and the way from this node to the API server"})
 	}
 	if len(missing) == 0 {
-		return []Finding{well(apiTopic, "all that these flags need are granted")}
+		return plain(well(apiTopic, "all that these flags need are granted"))
 	}
-	return assessMissing(missing)
+	return assessMissing(missing, opts)
 }
 
 // assessMissing gives one finding for each feature that is lost. Losing a report is less than losing a repair.
-func assessMissing(missing []kube.Permission) (findings []Finding) {
+func assessMissing(missing []kube.Permission, opts Options) (results []Result) {
 	lacks := map[kube.Feature][]string{}
 	var features []kube.Feature
 	for _, p := range missing {
@@ -48,10 +49,23 @@ func assessMissing(missing []kube.Permission) (findings []Finding) {
 	}
 	for _, feature := range features {
 		level := Fail
-		if feature == kube.FeatureEvents || feature == kube.FeatureCondition {
+		if feature == kube.FeatureEvents || feature == kube.FeatureCondition || feature == kube.FeatureNodeCondition {
 			level = Warn
 		}
-		findings = append(findings, Finding{level, apiTopic, "may not " + strings.Join(lacks[feature], ", "), string(feature) + " does not work", feature.Remedy()})
+		lack := Finding{level, apiTopic, "may not " + strings.Join(lacks[feature], ", "), string(feature) + " does not work", feature.Remedy()}
+		results = append(results, fixedBy(valuesFor(feature, opts), lack)...)
 	}
-	return findings
+	return results
+}
+
+func valuesFor(feature kube.Feature, opts Options) Values {
+	on := switchValues{Enabled: true}
+	return map[kube.Feature]Values{
+		kube.FeatureEvents:        {Events: on},
+		kube.FeatureCondition:     {PodCondition: on},
+		kube.FeatureNodeCondition: {NodeCondition: on},
+		kube.FeatureRepair:        {Heal: opts.healValue()},
+		kube.FeatureSecrets:       {Heal: opts.healValue(), SecretNamespaces: opts.Features.SecretNamespaces},
+		kube.FeatureEviction:      {Heal: opts.healValue(), Eviction: on},
+	}[feature]
 }

@@ -1,4 +1,4 @@
-// Package doctor finds out what a node allows the monitor to do, and gives each
-// lack its consequence and its fix. It changes nothing and probes no volume.
+// Package doctor finds out what a node allows the monitor to do, and whether each driver's volumes could be
+// repaired. It gives each lack its consequence, its fix and its Helm values. It changes nothing and probes no volume.
 // Printing is left to package terminal.
 package doctor

@@ -34,26 +34,63 @@ type Options struct {
 	KubeletDir, StateDir string
 	// Config is the path of the configuration file, if there is one.
 	Config string
-	// Repairs is false for a monitor that only reports, which can do without what only a repair needs.
-	Repairs bool
+	// Heal is empty for a monitor that only reports, which can do without what only a repair needs.
+	Heal       []string
+	CSIAddress string
 	// Connect returns the way to the API server, of which Features will be asked.
-	// It is nil for a monitor that uses none.
+	// It is nil for a monitor that uses none, which has a CSIAddress.
 	Connect  func() (*kube.Client, error)
 	Features kube.Features
+	Monitors Monitors
 }
 
-// Examine checks the node as this process sees it.
-func Examine(ctx context.Context, opts Options) []Finding {
-	privileges := readCapabilities()
-	forRepair := Warn
-	if opts.Repairs {
-		forRepair = Fail
+// forRepair is the level of a lack that leaves reporting whole.
+func (o Options) forRepair() Level {
+	if len(o.Heal) > 0 {
+		return Fail
 	}
-	return slices.Concat(
-		readKernel(privileges).assess(forRepair),
-		[]Finding{privileges.assess(forRepair), assessHostPIDs(proc.SeesNode()), readSELinux().assess(), readInotify().assess(), examineStateDir(opts.StateDir)},
-		examineKubelet(ctx, opts),
-		examineHolds(ctx, opts.StateDir),
-		examineAPI(ctx, opts.Connect, opts.Features),
+	return Warn
+}
+
+// healValue adds the drivers that were asked about to those that the monitor repairs already.
+func (o Options) healValue() []string {
+	if own := o.Monitors.Own; own != nil {
+		return set(slices.Concat(own.Heals, o.Heal))
+	}
+	return set(o.Heal)
+}
+
+func (o Options) leftToSidecar(driver string) bool {
+	return o.CSIAddress == "" && o.Monitors.sidecarRepairs(driver)
+}
+
+// Examine checks the node as this process sees it, and then each driver that has a volume there.
+func Examine(ctx context.Context, opts Options) []Result {
+	privileges, repairing := readCapabilities(), Values{Heal: opts.healValue()}
+	kubelet, volumes := examineKubelet(ctx, opts)
+	configuration, policy := examineConfig(opts.Config, volumes)
+	results := slices.Concat(
+		plain(opts.Monitors.assess()),
+		plain(readKernel(privileges).assess(opts.forRepair())...),
+		fixedBy(repairing, privileges.assess(opts.forRepair())),
+		plain(assessHostPIDs(proc.SeesNode())),
+		fixedBy(Values{SELinux: labelValues{"spc_t"}}, readSELinux().assess()),
+		plain(readInotify().assess()),
+		examineState(opts.StateDir),
+		kubelet, configuration,
+		plain(examineHolds(ctx, opts.StateDir)...),
+		examineAPI(ctx, opts),
 	)
+	results = append(results, examineDrivers(ctx, opts, volumes, policy, Fit(results))...)
+	if opts.CSIAddress != "" { // the chart installs no sidecar
+		for i := range results {
+			results[i].Values = Values{}
+		}
+	}
+	return results
+}
+
+// Fit reports whether nothing has failed.
+func Fit(results []Result) bool {
+	return !slices.ContainsFunc(results, func(r Result) bool { return r.Level == Fail })
 }

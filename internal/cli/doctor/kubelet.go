@@ -13,28 +13,33 @@ import (
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
-// examineKubelet checks kubelet's directory, and the configuration in the light of its volumes.
-func examineKubelet(ctx context.Context, opts Options) (findings []Finding) {
+// examineKubelet checks kubelet's directory, and returns its volumes.
+func examineKubelet(ctx context.Context, opts Options) ([]Result, []volume.Volume) {
 	const topic = "kubelet directory"
-	volumes, listErr := survey.List(ctx, opts.KubeletDir)
-	if listErr != nil {
-		findings = append(findings, Finding{Fail, topic, listErr.Error(), "no volume is watched",
-			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"})
-	} else {
-		findings = append(findings, well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir))
-	}
-	if opts.Config == "" {
-		return findings
-	}
-	policy, err := config.Load(opts.Config)
+	volumes, err := survey.List(ctx, opts.KubeletDir)
 	if err != nil {
-		return append(findings, Finding{Fail, "configuration", err.Error(), "a monitor does not start, and one that runs keeps its old settings", "correct the file"})
+		return plain(Finding{Fail, topic, err.Error(), "no volume is watched",
+			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"}), nil
 	}
-	findings = append(findings, well("configuration", opts.Config+" is valid"))
-	if listErr == nil {
-		findings = append(findings, assessFailover(policy.Failover, volumes)...)
+	return fixedBy(Values{Heal: opts.healValue()},
+		well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir)), volumes
+}
+
+// examineConfig checks the configuration in the light of the node's volumes, and returns it.
+func examineConfig(path string, volumes []volume.Volume) ([]Result, repair.Policy) {
+	const topic = "configuration"
+	if path == "" {
+		return nil, repair.Policy{}
 	}
-	return findings
+	policy, err := config.Load(path)
+	if err != nil {
+		return plain(Finding{Fail, topic, err.Error(), "a monitor does not start, and one that runs keeps its old settings", "correct the file"}), repair.Policy{}
+	}
+	valid := well(topic, path+" is valid")
+	if policy.Paused {
+		valid = Finding{Warn, topic, path + ` is valid, and says "paused: true"`, "nothing is repaired", "take that out when the emergency is over"}
+	}
+	return append(fixedBy(Values{Config: configValues{Paused: new(false)}}, valid), plain(assessFailover(policy.Failover, volumes)...)...), policy
 }
 
 func examinePropagation(kubeletDir string) Finding {

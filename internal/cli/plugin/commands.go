@@ -92,7 +92,7 @@ func doctorCommand(version string) *cobra.Command {
 			}
 			return c.Run(ctx, args[0], "doctor", flags...)
 		})
-	display.OutputVar(cmd.Flags(), &output)
+	display.OutputVar(cmd.Flags(), &output, display.Values)
 	cmd.Flags().StringSliceVar(&heal, "heal", nil, "ask about these drivers, in place of those that the monitor repairs")
 	return cmd
 }

@@ -63,14 +63,14 @@ func TestCommandsFindTheirNodesAndVolumesByName(t *testing.T) {
 	b := newExecBed(t)
 	const heal = ": csi-medic heal --dry-run=false --driver=s3 -- "
 	for command, want := range map[string][]string{
-		"pause data":                  {"medic-n1: csi-medic pause", "medic-n2: csi-medic pause"},
-		"resume web-2":                {"medic-n2: csi-medic resume"},
-		"pause -n other pod/web-1":    {"medic-n3: csi-medic pause --state-dir=/state"},
-		"pause n1":                    {"medic-n1: csi-medic pause"},
-		"heal pvc/data":               {"medic-n1" + heal + "-data", "medic-n2" + heal + "-data"},
-		"heal web-1":                  {"medic-n1" + heal + "-data", "medic-n1" + heal + "logs"},
-		"heal --dry-run claim/logs":   {"medic-n1: csi-medic heal --dry-run=true --driver=s3 -- logs"},
-		"doctor n2 --heal=s3 -o json": {"medic-n2: csi-medic doctor --output=json --heal=s3"},
+		"pause data":                    {"medic-n1: csi-medic pause", "medic-n2: csi-medic pause"},
+		"resume web-2":                  {"medic-n2: csi-medic resume"},
+		"pause -n other pod/web-1":      {"medic-n3: csi-medic pause --state-dir=/state"},
+		"pause n1":                      {"medic-n1: csi-medic pause"},
+		"heal pvc/data":                 {"medic-n1" + heal + "-data", "medic-n2" + heal + "-data"},
+		"heal web-1":                    {"medic-n1" + heal + "-data", "medic-n1" + heal + "logs"},
+		"heal --dry-run claim/logs":     {"medic-n1: csi-medic heal --dry-run=true --driver=s3 -- logs"},
+		"doctor n2 --heal=s3 -o values": {"medic-n2: csi-medic doctor --output=values --heal=s3"},
 	} {
 		out, err := kubectl(t, b.Cluster, strings.Fields(command)...)
 		require.NoError(t, err, "%s: %s", command, out)

@@ -38,6 +38,7 @@ type Server struct {
 	pods    []corev1.Pod
 	objects map[string]runtime.Object // by path
 	refusal map[string]int            // a status, for paths that contain the key
+	granted bool
 	calls   []Call
 	events  []event.Event
 }
@@ -95,8 +96,10 @@ func (s *Server) answer(r *http.Request, body string) (status int, reply runtime
 	switch {
 	case r.URL.Path == "/api/v1/pods" && r.URL.Query().Get("fieldSelector") == "spec.nodeName=node":
 		reply = &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: slices.Clone(s.pods)}
+	case r.URL.Path == "/api/v1/pods": // another node's
+		reply = &corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}}
 	case strings.HasSuffix(r.URL.Path, "reviews"):
-		reply = &runtime.Unknown{ContentType: runtime.ContentTypeJSON, Raw: fmt.Appendf(nil, `{"status":{"allowed":%t}}`, strings.Contains(body, `"pods"`))}
+		reply = &runtime.Unknown{ContentType: runtime.ContentTypeJSON, Raw: fmt.Appendf(nil, `{"status":{"allowed":%t}}`, s.granted || strings.Contains(body, `"pods"`))}
 	case reply == nil && r.Method == http.MethodGet:
 		status = http.StatusNotFound
 	}
@@ -152,6 +155,13 @@ func (s *Server) Refuse(part string, status int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.refusal[part] = status
+}
+
+// Grant has every access review say yes. Without it, only those about pods do.
+func (s *Server) Grant() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.granted = true
 }
 
 // Calls counts all calls, whatever their answer.
