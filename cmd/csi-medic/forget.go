@@ -3,7 +3,7 @@ package main
 import (
 	"github.com/spf13/cobra"
 
-	"github.com/csi-medic/csi-medic/internal/cli/terminal"
+	"github.com/csi-medic/csi-medic/internal/cli/display"
 )
 
 func forgetCommand() *cobra.Command {
@@ -13,7 +13,7 @@ func forgetCommand() *cobra.Command {
 		Short: "Forget a Secrets Store provider that is retired, or the old sockets of one that answers",
 		Args:  cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return terminal.Harmless(terminalOf(cmd).Forget(cmd.Context(), node.stateDir, args[0]))
+			return display.Harmless(terminalOf(cmd).Forget(cmd.Context(), node.stateDir, args[0]))
 		},
 	}
 	node.bind(cmd.Flags())

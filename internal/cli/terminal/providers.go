@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/cli/display"
 	"github.com/csi-medic/csi-medic/internal/providers"
 	"github.com/csi-medic/csi-medic/internal/report"
 )
@@ -21,7 +22,7 @@ func (t Terminal) showProviders(s report.Status, now time.Time) {
 		} else if slices.ContainsFunc(s.OldSockets, func(o providers.OldSocket) bool { return o.Provider == p.Name && !o.Served }) {
 			condition = "Moved"
 		}
-		rows = append(rows, []string{p.Name, condition, brief(now.Sub(p.Since)), p.Socket})
+		rows = append(rows, []string{p.Name, condition, display.Brief(now.Sub(p.Since)), p.Socket})
 	}
 	for _, o := range s.OldSockets {
 		note := strings.TrimSpace("served " + o.Detail)

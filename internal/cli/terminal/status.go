@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/cli/display"
 	"github.com/csi-medic/csi-medic/internal/report"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -25,7 +26,7 @@ type nodeStatus struct {
 }
 
 // Status shows every monitor on the node.
-func (t Terminal) Status(ctx context.Context, stateDir string, output Output) error {
+func (t Terminal) Status(ctx context.Context, stateDir string, output display.Output) error {
 	monitors, silent, err := t.findMonitors(ctx, stateDir)
 	if err != nil {
 		return err
@@ -34,8 +35,8 @@ func (t Terminal) Status(ctx context.Context, stateDir string, output Output) er
 	for _, m := range monitors {
 		node.Monitors = append(node.Monitors, m.Reply)
 	}
-	if output == JSON {
-		return printJSON(t, node)
+	if output == display.JSON {
+		return display.PrintJSON(display.Screen(t), node)
 	}
 	for i, status := range node.Monitors {
 		if i > 0 {
@@ -54,7 +55,7 @@ func (t Terminal) showMonitor(s report.Status, now time.Time) {
 	if s.Proxy != "" {
 		role += ", in front of " + s.Proxy
 	}
-	t.printf("Monitor %s on %s: process %d, up %s, %s", s.Version, s.Node, s.PID, brief(now.Sub(s.Started)), role)
+	t.printf("Monitor %s on %s: process %d, up %s, %s", s.Version, s.Node, s.PID, display.Brief(now.Sub(s.Started)), role)
 	if s.Paused {
 		t.printf("PAUSED: nothing is repaired or evicted")
 	}
@@ -72,7 +73,7 @@ func (t Terminal) showMonitor(s report.Status, now time.Time) {
 	t.showVolumes(s.Volumes, now)
 	var events [][]string
 	for _, e := range s.Events[max(0, len(s.Events)-maxEvents):] {
-		events = append(events, []string{brief(now.Sub(e.Time)), e.Event, e.Object, e.Message})
+		events = append(events, []string{display.Brief(now.Sub(e.Time)), e.Event, e.Object, e.Message})
 	}
 	t.table("AGE\tEVENT\tOBJECT\tMESSAGE", events)
 }
@@ -82,10 +83,10 @@ func (t Terminal) showVolumes(volumes []report.VolumeStatus, now time.Time) {
 	for _, v := range worstFirst(volumes) {
 		retry := ""
 		if !v.NextRetry.IsZero() {
-			retry = "in " + brief(v.NextRetry.Sub(now))
+			retry = "in " + display.Brief(v.NextRetry.Sub(now))
 		}
 		rows = append(rows, []string{
-			v.Handle, v.Driver, string(v.Condition), string(v.Reason), brief(now.Sub(v.Since)),
+			v.Handle, v.Driver, string(v.Condition), string(v.Reason), display.Brief(now.Sub(v.Since)),
 			podsOf(v), strconv.Itoa(v.Attempts), retry, noteOn(v),
 		})
 	}
@@ -103,7 +104,7 @@ func (t Terminal) showPodFaults(volumes []report.VolumeStatus, now time.Time) {
 			} else if !f.RestartNeeded && f.Cause == event.OpenFiles {
 				restart = "not yet"
 			}
-			rows = append(rows, []string{cmp.Or(f.PodName, f.Pod), v.Handle, string(f.Cause), brief(now.Sub(f.Since)), restart, f.Detail})
+			rows = append(rows, []string{cmp.Or(f.PodName, f.Pod), v.Handle, string(f.Cause), display.Brief(now.Sub(f.Since)), restart, f.Detail})
 		}
 	}
 	t.table("POD\tVOLUME\tCAUSE\tSINCE\tRESTART\tDETAIL", rows)
@@ -161,19 +162,4 @@ func notesOnHold(hold volume.Hold) (notes []string) {
 		notes = append(notes, fmt.Sprintf("old connections answered: %d", hold.Serving))
 	}
 	return notes
-}
-
-// brief writes a duration in one unit.
-func brief(d time.Duration) string {
-	const day = 24 * time.Hour
-	switch {
-	case d < 2*time.Minute:
-		return fmt.Sprintf("%ds", max(d, 0)/time.Second)
-	case d < 2*time.Hour:
-		return fmt.Sprintf("%dm", d/time.Minute)
-	case d < 2*day:
-		return fmt.Sprintf("%dh", d/time.Hour)
-	default:
-		return fmt.Sprintf("%dd", d/day)
-	}
 }
