@@ -48,9 +48,10 @@ func TestEachVerbComesOnlyWithItsFeature(t *testing.T) {
 		"image.tag=dev":           {Events: true, Condition: true},
 		"secretNamespaces={shop}": {Events: true, Condition: true},
 		"events.enabled=false,podCondition.enabled=false": {},
-		"manualHeal=true":                    {Events: true, Condition: true, Repair: true},
-		"heal={a},secretNamespaces={shop,b}": {Events: true, Condition: true, Repair: true, SecretNamespaces: []string{"shop", "b"}},
-		"heal={*},eviction.enabled=true":     {Events: true, Condition: true, Repair: true, Eviction: true},
+		"nodeCondition.enabled=true":                      {Events: true, Condition: true, NodeCondition: true},
+		"manualHeal=true":                                 {Events: true, Condition: true, Repair: true},
+		"heal={a},secretNamespaces={shop,b}":              {Events: true, Condition: true, Repair: true, SecretNamespaces: []string{"shop", "b"}},
+		"heal={*},eviction.enabled=true":                  {Events: true, Condition: true, Repair: true, Eviction: true},
 	} {
 		var needed []string
 		for _, p := range features.Permissions() {

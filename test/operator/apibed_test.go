@@ -5,6 +5,7 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csi-medic/csi-medic/internal/kube/kubetest"
@@ -39,7 +40,7 @@ func newAPIBed(t *testing.T, claims ...string) *apiBed {
 	web := kubetest.Pod("web", claims...)
 	web.UID = types.UID(b.pod.UID)
 	b.api = kubetest.NewServer(t, web)
-	b.api.Put("/api/v1/nodes/node", &corev1.Node{})
+	b.api.Put("/api/v1/nodes/node", &corev1.Node{ObjectMeta: metav1.ObjectMeta{Labels: map[string]string{corev1.LabelTopologyZone: "a"}}})
 	b.putDriver(storagev1.CSIDriverSpec{})
 	for _, claim := range claims {
 		b.putVolume(claim, corev1.CSIPersistentVolumeSource{})

@@ -39,6 +39,11 @@ events:
   enabled: true
 podCondition:
   enabled: true
+# The condition csi-medic/StorageUnavailable, for a driver or a server that fails as a whole.
+nodeCondition:
+  enabled: false
+  # How long the failure must last.
+  after: 1m
 eviction:
   enabled: false
   # The least time between two evictions on a node.
@@ -79,6 +84,13 @@ podMonitor:
 prometheusRule:
   enabled: false
   labels: {}
+# A ConfigMap with the Grafana dashboard. The label is the one that Grafana's sidecar looks for.
+dashboard:
+  enabled: false
+  # If empty, the release's.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
 
 resources:
   requests: {cpu: 10m, memory: 64Mi}

@@ -61,6 +61,12 @@ spec:
         {{- end }}
         - --kube-events={{ .Values.events.enabled }}
         - --pod-condition={{ .Values.podCondition.enabled }}
+        {{- if (.Values.nodeCondition).enabled }}
+        - --node-condition
+        {{- with .Values.nodeCondition.after }}
+        - --node-condition-after={{ . }}
+        {{- end }}
+        {{- end }}
         {{- range .Values.heal }}
         - --heal={{ . }}
         {{- end }}

@@ -17,6 +17,9 @@ rules:
 {{- if .Values.podCondition.enabled }}
 - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
 {{- end }}
+{{- if (.Values.nodeCondition).enabled }}
+- {apiGroups: [""], resources: [nodes/status], verbs: [patch]}
+{{- end }}
 {{- if include "csi-medic.repairs" . }}
 - {apiGroups: [storage.k8s.io], resources: [csidrivers, volumeattachments], verbs: [get]}
 {{- end }}
