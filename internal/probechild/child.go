@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
@@ -35,12 +36,6 @@ type child struct {
 	waiting map[uint64]chan reply
 }
 
-// command runs this very program, even if its file has been replaced. The child
-// gets no environment to hold secrets, and no working directory to keep busy.
-func command() *exec.Cmd {
-	return &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GOMAXPROCS=1", "GOGC=40"}, Dir: "/"}
-}
-
 // startRelaxed starts a process whose timers may be a millisecond late. While any
 // thread is in a system call, Go's runtime looks in on it every 20 µs, which would
 // cost a third as much again as the probes themselves.
@@ -58,7 +53,7 @@ func start() (*child, error) {
 		return nil, fmt.Errorf("starting the probe process: %w", err)
 	}
 	defer theirs.Close()
-	cmd := command()
+	cmd := reexec.Probe.Command("GOMAXPROCS=1")
 	cmd.ExtraFiles = []*os.File{theirs}
 	input, errIn := cmd.StdinPipe()
 	output, errOut := cmd.StdoutPipe()

@@ -5,34 +5,22 @@ import (
 	"encoding/gob"
 	"io"
 	"os"
-	"os/signal"
 	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// subcommand is the one argument of a child.
-const subcommand = "probe-child"
-
-// A child takes the program over here. The packages that sort after this one,
-// those of Kubernetes among them, are then never initialised, and cost it no memory.
 func init() {
-	if len(os.Args) != 2 || os.Args[1] != subcommand {
-		return
-	}
-	// A signal to the whole process group is for the parent, which still needs probes to finish its repairs.
-	signal.Ignore(unix.SIGTERM, unix.SIGINT)
-	go serveFileCalls(os.NewFile(3, "file calls"))
-	go func() {
+	reexec.Probe.TakeOver(func() {
+		go serveFileCalls(os.NewFile(3, "file calls"))
 		// Through Go's poller, so that waiting for a request keeps no worker from the one processor.
 		_ = unix.SetNonblock(0, true)
 		serve(os.NewFile(0, "requests"), os.Stdout)
-		os.Exit(0)
-	}()
-	select {} // the main thread must never be the one that is stuck
+	})
 }
 
 const (
