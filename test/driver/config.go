@@ -40,6 +40,7 @@ const (
 	KeyDevice    = "device"   // Block: the device's path
 	KeyIDMap     = "idmap"    // FUSE: "true" allows ID-mapped binds
 	KeyOwnPIDs   = "own-pids" // FUSE: "true" gives the daemon a PID namespace of its own
+	KeyHabit     = "habit"    // FUSE: a filesystem.Habit
 	KeyEphemeral = "csi.storage.k8s.io/ephemeral"
 )
 

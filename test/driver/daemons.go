@@ -47,7 +47,7 @@ func (d *daemons) start(p placement) error {
 	daemon, ended, err := filesystem.Start(d.testbed, filesystem.Config{
 		Backing: backing, Path: p.path, ReadOnly: p.readOnly, IDMap: p.context[KeyIDMap] == "true",
 		Permissions: p.context[KeyPermissions] == "true", Owner: owner, OwnPIDs: p.context[KeyOwnPIDs] == "true",
-		Faults: d.backends[p.volumeID], Hold: p.hold, HoldFor: p.holdFor,
+		Habit: filesystem.Habit(p.context[KeyHabit]), Faults: d.backends[p.volumeID], Hold: p.hold, HoldFor: p.holdFor,
 		Socket: filepath.Join(d.config.Dir, "fuse", rand.Text()[:10]),
 	})
 	if err != nil {

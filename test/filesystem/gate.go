@@ -41,6 +41,8 @@ type Faults struct {
 	KeepCache bool
 	// LoseWrites acknowledges each write and stores none, as a daemon does that dies before its upload.
 	LoseWrites bool
+	// AdmitLosses fails the next close of a handle whose writes were lost with ENOSPC, as after an upload that failed.
+	AdmitLosses bool
 	// Only limits the faults to these kinds of request.
 	Only []Op
 }
@@ -104,6 +106,12 @@ func (g *gate) losesWrites() bool {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	return g.faults.LoseWrites
+}
+
+func (g *gate) admitsLosses() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return g.faults.AdmitLosses
 }
 
 func (g *gate) faultsFor(op Op) Faults {

@@ -8,13 +8,19 @@ import (
 // gated sends a filesystem's requests through a gate.
 type gated struct {
 	fuse.RawFileSystem
-	gate *gate
+	gate    *gate
+	habit   Habit
+	handles *handles
 }
 
 type cancel = <-chan struct{}
 
-// oneGeneration numbers nodes as libfuse does. go-fuse never uses an ID twice, so nothing is lost.
-func oneGeneration(out *fuse.EntryOut) { out.Generation = 0 }
+// setGeneration gives all nodes the same, as libfuse does. go-fuse never uses an ID twice, so nothing is lost.
+func (g gated) setGeneration(out *fuse.EntryOut) {
+	if out.Generation = 0; g.habit == Generations {
+		out.Generation = out.NodeId * 2654435761 % (1 << 32) // which cannot be guessed by counting
+	}
+}
 
 func (g gated) GetAttr(c cancel, in *fuse.GetAttrIn, out *fuse.AttrOut) fuse.Status {
 	if status := g.gate.pass(Getattr, in.Pid); !status.Ok() {
@@ -43,7 +49,13 @@ func (g gated) Open(c cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 		op = Mutate
 	}
 	g.gate.pass(op, in.Pid)
-	status := g.RawFileSystem.Open(c, in, out)
+	open := func() fuse.Status { return g.RawFileSystem.Open(c, in, out) }
+	var status fuse.Status
+	if g.habit == OneHandle {
+		status = g.handles.share(in.NodeId, &out.Fh, open)
+	} else {
+		status = open()
+	}
 	if g.gate.keepsCache() {
 		out.OpenFlags |= fuse.FOPEN_KEEP_CACHE
 	}
@@ -52,7 +64,7 @@ func (g gated) Open(c cancel, in *fuse.OpenIn, out *fuse.OpenOut) fuse.Status {
 
 func (g gated) Lookup(c cancel, in *fuse.InHeader, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Lookup, in.Pid)
-	defer oneGeneration(out)
+	defer g.setGeneration(out)
 	return g.RawFileSystem.Lookup(c, in, name, out)
 }
 
@@ -85,7 +97,16 @@ func (g gated) Read(c cancel, in *fuse.ReadIn, buf []byte) (fuse.ReadResult, fus
 
 func (g gated) Flush(c cancel, in *fuse.FlushIn) fuse.Status {
 	g.gate.pass(Flush, in.Pid)
+	if g.handles.takeLoss(in.Fh) && g.gate.admitsLosses() {
+		return fuse.Status(unix.ENOSPC)
+	}
 	return g.RawFileSystem.Flush(c, in)
+}
+
+func (g gated) Release(c cancel, in *fuse.ReleaseIn) {
+	if g.handles.release(in.NodeId) {
+		g.RawFileSystem.Release(c, in)
+	}
 }
 
 func (g gated) Fsync(c cancel, in *fuse.FsyncIn) fuse.Status {
@@ -95,19 +116,20 @@ func (g gated) Fsync(c cancel, in *fuse.FsyncIn) fuse.Status {
 
 func (g gated) Create(c cancel, in *fuse.CreateIn, name string, out *fuse.CreateOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(&out.EntryOut)
+	defer g.setGeneration(&out.EntryOut)
 	return g.RawFileSystem.Create(c, in, name, out)
 }
 
 func (g gated) Tmpfile(c cancel, in *fuse.CreateIn, out *fuse.CreateOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(&out.EntryOut)
+	defer g.setGeneration(&out.EntryOut)
 	return g.RawFileSystem.Tmpfile(c, in, out)
 }
 
 func (g gated) Write(c cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Status) {
 	g.gate.pass(Mutate, in.Pid)
 	if g.gate.losesWrites() {
+		g.handles.lose(in.Fh)
 		return in.Size, fuse.OK
 	}
 	return g.RawFileSystem.Write(c, in, data)
@@ -116,6 +138,7 @@ func (g gated) Write(c cancel, in *fuse.WriteIn, data []byte) (uint32, fuse.Stat
 func (g gated) Writev(c cancel, in *fuse.WriteIn, data [][]byte) (uint32, fuse.Status) {
 	g.gate.pass(Mutate, in.Pid)
 	if g.gate.losesWrites() {
+		g.handles.lose(in.Fh)
 		return in.Size, fuse.OK
 	}
 	return g.RawFileSystem.Writev(c, in, data)
@@ -138,13 +161,13 @@ func (g gated) SetAttr(c cancel, in *fuse.SetAttrIn, out *fuse.AttrOut) fuse.Sta
 
 func (g gated) Mknod(c cancel, in *fuse.MknodIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(out)
+	defer g.setGeneration(out)
 	return g.RawFileSystem.Mknod(c, in, name, out)
 }
 
 func (g gated) Mkdir(c cancel, in *fuse.MkdirIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(out)
+	defer g.setGeneration(out)
 	return g.RawFileSystem.Mkdir(c, in, name, out)
 }
 
@@ -165,13 +188,13 @@ func (g gated) Rename(c cancel, in *fuse.RenameIn, from, to string) fuse.Status 
 
 func (g gated) Link(c cancel, in *fuse.LinkIn, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(out)
+	defer g.setGeneration(out)
 	return g.RawFileSystem.Link(c, in, name, out)
 }
 
 func (g gated) Symlink(c cancel, in *fuse.InHeader, target, name string, out *fuse.EntryOut) fuse.Status {
 	g.gate.pass(Mutate, in.Pid)
-	defer oneGeneration(out)
+	defer g.setGeneration(out)
 	return g.RawFileSystem.Symlink(c, in, target, name, out)
 }
 

@@ -27,12 +27,23 @@ type Config struct {
 	Owner int
 	// OwnPIDs gives the daemon a PID namespace, as a driver's pod does. Requests then name no caller.
 	OwnPIDs bool
+	Habit   Habit
 	// Faults are those that the daemon starts with.
 	Faults Faults
 	// Hold is where the daemon says that it is ready, and waits for Resume or, if that is not 0, for HoldFor.
 	Hold    Step
 	HoldFor time.Duration
 }
+
+// Habit is a way in which some real daemons differ from most.
+type Habit string
+
+// The habits.
+const (
+	Generations Habit = "generations" // each node has a generation of its own
+	Writeback   Habit = "writeback"   // the kernel caches writes
+	OneHandle   Habit = "one-handle"  // all who have a file open share the first one's handle
+)
 
 // Step is a point in a daemon's start.
 type Step string
@@ -52,6 +63,7 @@ func (c *Config) Bind(flags *flag.FlagSet) {
 	flags.BoolVar(&c.IDMap, "idmap", false, "allow ID-mapped binds")
 	flags.BoolVar(&c.Permissions, "permissions", false, "have the kernel check owners and modes")
 	flags.IntVar(&c.Owner, "owner", 0, "the only user who may use the mount")
+	flags.StringVar((*string)(&c.Habit), "habit", "", "generations, writeback or one-handle")
 	flags.Func("faults", "filesystem.Faults in JSON", func(text string) error { return json.Unmarshal([]byte(text), &c.Faults) })
 	flags.StringVar((*string)(&c.Hold), "hold", "", "before-mount or before-serve")
 	flags.DurationVar(&c.HoldFor, "hold-for", 0, "how long to be held (default until resumed)")
@@ -62,7 +74,7 @@ func (c Config) args() []string {
 	return []string{
 		"fuse", "-backing", c.Backing, "-path", c.Path, "-socket", c.Socket,
 		fmt.Sprint("-read-only=", c.ReadOnly), fmt.Sprint("-idmap=", c.IDMap), fmt.Sprint("-permissions=", c.Permissions),
-		fmt.Sprint("-owner=", c.Owner), "-faults", string(faults), "-hold", string(c.Hold), "-hold-for", c.HoldFor.String(),
+		fmt.Sprint("-owner=", c.Owner), "-habit", string(c.Habit), "-faults", string(faults), "-hold", string(c.Hold), "-hold-for", c.HoldFor.String(),
 	}
 }
 
@@ -77,11 +89,14 @@ func Serve(c Config) error {
 	options := &fs.Options{EntryTimeout: &cache, AttrTimeout: &cache, MountOptions: fuse.MountOptions{
 		DisableXAttrs:      true,
 		DisableSplice:      true,
-		DisableReadDirPlus: true, // its entries would bypass oneGeneration
+		DisableReadDirPlus: true, // its entries would bypass setGeneration
 		IDMappedMount:      c.IDMap,
 		// With passthrough, open files would bypass the daemon and outlive it.
 		DisabledCapabilities: fuse.CAP_PASSTHROUGH,
 	}}
+	if c.Habit == Writeback {
+		options.ExtraCapabilities = fuse.CAP_WRITEBACK_CACHE
+	}
 	gate := newGate(c.Faults)
 	if err := control.Serve(c.Socket, gate); err != nil {
 		return err
@@ -94,7 +109,7 @@ func Serve(c Config) error {
 		return err
 	}
 	c.pause(BeforeServe, gate)
-	server, err := fuse.NewServer(gated{fs.NewNodeFS(root, options), gate}, fmt.Sprint("/dev/fd/", device), &options.MountOptions)
+	server, err := fuse.NewServer(gated{fs.NewNodeFS(root, options), gate, c.Habit, newHandles()}, fmt.Sprint("/dev/fd/", device), &options.MountOptions)
 	if err != nil {
 		return fmt.Errorf("serving %s: %w", c.Path, err)
 	}
