@@ -73,64 +73,86 @@ func measureErrorsSeen(t node.T) {
 	row("blocks with a wrong byte", "%d, target 0: %s", wrong, metOrMissed(wrong == 0))
 }
 
-// rates are in MiB/s.
-type rates []float64
+type figures []float64
 
-func (r rates) median() float64 { return slices.Sorted(slices.Values(r))[len(r)/2] }
-
-func (r rates) String() string {
-	return fmt.Sprintf("%.0f MiB/s, from %.0f to %.0f (n=%d)", r.median(), slices.Min(r), slices.Max(r), len(r))
+func (f figures) quantile(q float64) float64 {
+	return slices.Sorted(slices.Values(f))[int(q*float64(len(f)))]
 }
 
-// rate lets a suspended reader run for a second.
+// rate lets a suspended reader run for a fifth of a second, and returns MiB/s.
 func rate(t node.T, r node.Reader) float64 {
 	r.Resume()
 	defer r.Suspend()
 	before := r.AwaitBlocks(1)
 	var after app.Reads
-	took := timed(func() { time.Sleep(time.Second); after = r.Reads() })
+	took := timed(func() { time.Sleep(200 * time.Millisecond); after = r.Reads() })
 	if after.Failed+after.Wrong > 0 {
 		t.Fatalf("the reader failed: %+v", after)
 	}
 	return float64(after.Right-before.Right) * app.Block / (1 << 20) / took.Seconds()
 }
 
-// compareRates measures in turn, so that both meet the same noise. The ratio must reach least.
-func compareRates(t node.T, name string, reader node.Reader, floorName string, floorReader node.Reader, least float64) {
-	var ours, floor rates
-	for range 9 {
-		ours, floor = append(ours, rate(t, reader)), append(floor, rate(t, floorReader))
+// compareRates takes many short pairs, each in the other order than the last, so that both halves of a pair
+// meet the same noise. The median of their ratios must reach least.
+func compareRates(name string, measure func() float64, floorName string, measureFloor func() float64, least float64) {
+	const pairs = 60
+	ours, floor, ratios := make(figures, pairs), make(figures, pairs), make(figures, pairs)
+	for i := range pairs {
+		if i%2 == 0 {
+			ours[i], floor[i] = measure(), measureFloor()
+		} else {
+			floor[i], ours[i] = measureFloor(), measure()
+		}
+		ratios[i] = ours[i] / floor[i]
 	}
-	ratio := ours.median() / floor.median()
-	row(name, "%v", ours)
-	row("  "+floorName, "%v", floor)
-	row("  ratio", "%.2fx, target >= %gx: %s", ratio, least, metOrMissed(ratio >= least))
+	ratio := ratios.quantile(0.5)
+	row(name, "%.0f MiB/s", ours.quantile(0.5))
+	row("  "+floorName, "%.0f MiB/s", floor.quantile(0.5))
+	row("  ratio", "%.2fx (quartiles %.2f and %.2f, n=%d), target >= %gx: %s",
+		ratio, ratios.quantile(0.25), ratios.quantile(0.75), pairs, least, metOrMissed(ratio >= least))
 }
 
 func measureThroughput(t node.T) {
 	const blocks = 512
-	start := func(n readNode, name string) node.Reader {
+	n := newReadNode(t, holdLimit)
+	start := func(name string) func() float64 {
 		r := n.pod.StartReader(n.volume, n.seed(name, blocks), app.ByDescriptor, 0)
 		r.AwaitBlocks(blocks)
 		r.Suspend()
-		return r
+		return func() float64 { return rate(t, r) }
 	}
-	held, plain := newReadNode(t, holdLimit), newReadNode(t, 0)
-	old := start(held, "old")
-	held.awaitHold()
-	compareRates(t, "a healthy volume with hold", old, "without hold", start(plain, "plain"), 0.95)
-	held.killAndRepair()
-	compareRates(t, "through the old connection", old, "through the new mount", start(held, "new"), 0.5)
+	// Two daemons differ by more than a hold could cost. So one is measured, and a pause has its connection let go.
+	old, held := start("old"), true
+	hold := func(wanted bool) {
+		if wanted && !held {
+			must(t, n.Command("resume").Run())
+			n.awaitHold()
+		} else if held && !wanted {
+			must(t, n.Command("pause").Run())
+			node.Await[event.VolumeNotHeld](n.monitor)
+		}
+		held = wanted
+	}
+	n.awaitHold()
+	compareRates("a healthy volume with hold", func() float64 { hold(true); return old() }, "without hold", func() float64 { hold(false); return old() }, 0.95)
+	hold(true)
+	n.killAndRepair()
+	compareRates("through the old connection", old, "through the new mount", start("new"), 0.5)
 }
 
 func measureHeldIdle(t node.T) {
 	f := newHeldFleet(t, full, holdLimit)
 	f.AwaitConnectionsHeld(f.volumes...)
+	// A second monitor, so that both are measured at once.
+	plain := f.StartMonitor("--state-dir=" + f.HostPath())
 	time.Sleep(20 * time.Second) // until nothing on the node is new
-	idle := load(f.monitor, func() { time.Sleep(idleTime) })
+	var baseline float64
+	idle := load(f.monitor, func() { baseline = load(plain, func() { time.Sleep(idleTime) }) })
+	plain.Stop()
 	used := costOf(f.monitor)
 	f.AwaitConnectionsHeld(f.volumes...)
 	row("held filesystems, pod mounts, containers", "%d, %d, %d", full.filesystems, full.podMounts, full.containers)
 	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, metOrMissed(idle <= 0.5))
+	row("  without hold", "%.2f%% of a core", baseline)
 	row("memory, with its child processes", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, metOrMissed(used.rss <= 64))
 }
