@@ -29,6 +29,14 @@ type Holds struct {
 // Holds returns the inventory's one Holds.
 func (v *Volumes) Holds() *Holds { return v.checker.observer.holds }
 
+// Rescan reads the processes and the mount table, and leaves the volume to be checked at Refresh or Release.
+// Unlike Refresh, it finds a container that started just before its FUSE daemon died.
+func (l *Lease) Rescan() error {
+	l.volumes.findContainers()
+	l.refreshed = false
+	return l.volumes.scanner.refresh()
+}
+
 // Follow must come before MarkDead. carries reports whether the file that a link in /proc leads to
 // goes on working on a volume's old mount. Such a file does not count as OpenFiles.
 func (h *Holds) Follow(carries func(id volume.ID, link string) bool) {

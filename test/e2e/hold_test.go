@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -16,7 +15,6 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/test/app"
 	"github.com/csi-medic/csi-medic/test/driver"
@@ -55,10 +53,10 @@ func asOldFUSE(t *testing.T) {
 	withoutMountBeneath(t)
 }
 
-func onNewAndOldFUSE(t *testing.T, config driver.Config, test func(*testing.T, *bed)) {
+func onNewAndOldFUSE(t *testing.T, test func(*testing.T, *bed)) {
 	t.Parallel()
 	for name, launch := range map[string][]func(*testing.T){"this kernel": nil, "as an old kernel": {asOldFUSE}} {
-		t.Run(name, func(t *testing.T) { test(t, newHoldingBed(t, config, launch...)) })
+		t.Run(name, func(t *testing.T) { test(t, newHoldingBed(t, driver.Config{}, launch...)) })
 	}
 }
 
@@ -228,7 +226,7 @@ func TestBusyReadersSeeNoErrorThroughKills(t *testing.T) {
 }
 
 func TestCallsWaitForTheRepairAndGoOn(t *testing.T) {
-	onNewAndOldFUSE(t, driver.Config{}, func(t *testing.T, b *bed) {
+	onNewAndOldFUSE(t, func(t *testing.T, b *bed) {
 		busy, _, neighbour := b.app() // whose connection must not be taken for the other's
 		busy.Seed("blocks", string(app.Pattern("blocks", 2)))
 		progress := busyReaders(t, busy, neighbour, "/data", app.ByPath)
@@ -397,20 +395,11 @@ func TestEmbeddedMonitorHolds(t *testing.T) {
 
 // The test stands in for a process that serves several mounts, and gives one up.
 func TestConnectionIsDeadWhenItsLastHolderClosesIt(t *testing.T) {
-	onNewAndOldFUSE(t, driver.Config{}, func(t *testing.T, b *bed) {
+	onNewAndOldFUSE(t, func(t *testing.T, b *bed) {
 		first, _, c := b.app()
 		second, _, _ := b.app()
 		require.NoError(t, c.Open("/data/file"))
-		copies := map[*node.Volume]*os.File{}
-		for _, v := range []*node.Volume{first, second} {
-			handle := proc.FUSEHandles(v.Daemons()[0].PID)[0]
-			pidfd, err := unix.PidfdOpen(handle.PID, 0)
-			require.NoError(t, err)
-			fd, err := unix.PidfdGetfd(pidfd, handle.FD, 0)
-			require.NoError(t, errors.Join(err, unix.Close(pidfd)))
-			copies[v] = os.NewFile(uintptr(fd), "/dev/fuse")
-			defer copies[v].Close()
-		}
+		copies := map[*node.Volume]*os.File{first: connectionOf(t, first), second: connectionOf(t, second)}
 		resume := b.pause() // so that both are looked for again
 		b.awaitHold(first, volume.NotHeld)
 		b.awaitHold(second, volume.NotHeld)

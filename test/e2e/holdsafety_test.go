@@ -171,7 +171,7 @@ func TestHeldConnectionGivesAContainerNoMoreThanItHad(t *testing.T) {
 }
 
 func TestHostGetsPlaceholdersWhileContainersWait(t *testing.T) {
-	onNewAndOldFUSE(t, driver.Config{}, func(t *testing.T, b *bed) {
+	onNewAndOldFUSE(t, func(t *testing.T, b *bed) {
 		v := b.volume()
 		pod := b.NewPod(v)
 		c := pod.Start(node.Mount{Volume: v, Path: "/data", SubPath: "dir"}, node.Mount{Volume: v, Path: "/file", SubPath: "file"})

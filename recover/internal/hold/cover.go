@@ -56,6 +56,9 @@ func (h *Holder) cover(ctx context.Context, c *connection) {
 func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry.Lease) error {
 	// The view may lack a container that has just started, and has the pods' names only after a fault.
 	if v, _ := h.volumes.Get(c.volume.id); v.Condition != volume.Unhealthy || !inContainer(v, c.device) {
+		if err := lease.Rescan(); err != nil {
+			return err
+		}
 		if _, err := lease.Refresh(ctx, registry.Report{}); err != nil {
 			return err
 		}
@@ -86,7 +89,8 @@ func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry
 			err = errors.Join(err, replaceWithPlaceholder(s.Entry, label, held))
 		}
 	}
-	return err
+	// Before Linux 6.5 a path has no mount for a moment. A check of a table that was read then would forget a bind's subPath.
+	return errors.Join(err, lease.Rescan())
 }
 
 // stillWanted holds the wait against a view that is newer than the death.

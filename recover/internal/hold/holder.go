@@ -60,7 +60,7 @@ func New(volumes *registry.Volumes, opts Options) *Holder {
 		volumes: volumes, opts: opts, inbox: inbox{wanted: pace.NewSignal()},
 		changed: make(chan struct{}), held: map[volume.ID]*heldVolume{}, byID: map[uint64]*connection{},
 	}
-	volumes.Subscribe(func(v volume.Volume) { h.inbox.add(v.ID, checked) })
+	volumes.Subscribe(h.inbox.notice)
 	return h
 }
 
@@ -185,6 +185,7 @@ func (h *Holder) letGo(c *connection, why Refusal) {
 func (h *Holder) ended(c *connection, why Refusal) {
 	hv := c.volume
 	c.Phase = server.Ended
+	h.inbox.unsettle(hv.id)
 	c.unpin(h.opts.Release)
 	delete(h.byID, c.ID)
 	if hv.connections = slices.DeleteFunc(hv.connections, func(other *connection) bool { return other == c }); len(hv.connections) == 0 {

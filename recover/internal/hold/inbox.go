@@ -24,6 +24,8 @@ type inbox struct {
 	mu     sync.Mutex
 	limits map[string]time.Duration
 	due    map[volume.ID]reason
+	// settled has the volumes with nothing left to do, each with the first mount of the view in which that was found.
+	settled map[volume.ID]*volume.Mount
 }
 
 func (b *inbox) setLimits(limits map[string]time.Duration) {
@@ -43,6 +45,31 @@ func (b *inbox) add(id volume.ID, why reason) {
 	if b.limit(id.Driver) > 0 {
 		b.put(id, why)
 	}
+}
+
+// notice passes over the poll of a settled volume. Only a whole check makes a new list of mounts.
+func (b *inbox) notice(v volume.Volume) {
+	b.mu.Lock()
+	same := len(v.Mounts) > 0 && b.settled[v.ID] == &v.Mounts[0] && !v.Gone
+	b.mu.Unlock()
+	if !same {
+		b.add(v.ID, checked)
+	}
+}
+
+func (b *inbox) settle(v volume.Volume) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.settled == nil {
+		b.settled = map[volume.ID]*volume.Mount{}
+	}
+	b.settled[v.ID] = &v.Mounts[0]
+}
+
+func (b *inbox) unsettle(id volume.ID) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	delete(b.settled, id)
 }
 
 // force is for a volume whose driver may have lost its hold.

@@ -61,6 +61,19 @@ func (l *layout) position(path string) (string, bool) {
 	return at, known && below
 }
 
+// hostPaths returns the volume's paths and kubelet's binds of its subPaths, in each spelling.
+func (l *layout) hostPaths(v volume.Volume) (paths []string) {
+	for spelt := range l.paths {
+		paths = append(paths, spelt, mount.Resolve(spelt))
+	}
+	for _, bind := range v.Binds {
+		if bind.Container.ID == "" {
+			paths = append(paths, bind.Path)
+		}
+	}
+	return slices.Compact(paths)
+}
+
 func (l *layout) readOnly() bool {
 	for _, p := range l.paths {
 		if !p.readOnly {

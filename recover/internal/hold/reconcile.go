@@ -15,6 +15,7 @@ import (
 
 // reconcile does what is due for one volume. It waits for no daemon. The caller holds mu.
 func (h *Holder) reconcile(ctx context.Context, id volume.ID, why reason, node *tables) {
+	h.inbox.unsettle(id)
 	v, found := h.volumes.Get(id)
 	hv := h.held[id]
 	if !found || h.inbox.limit(id.Driver) == 0 || !slices.ContainsFunc(v.Mounts, isFUSE) {
@@ -43,6 +44,9 @@ func (h *Holder) reconcile(ctx context.Context, id volume.ID, why reason, node *
 	}
 	if hv.allHeld() {
 		hv.refusal, hv.said = Refusal{}, nil
+		if v.Condition == volume.Healthy && !slices.ContainsFunc(hv.connections, func(c *connection) bool { return c.death != nil || c.waits() }) {
+			h.inbox.settle(v)
+		}
 	}
 }
 
@@ -208,7 +212,7 @@ func (h *Holder) beginWait(ctx context.Context, c *connection, node *tables) {
 	c.death = &death{pin: pin, decided: make(chan struct{})}
 	h.cover(ctx, c)
 	h.process.Send(child.Command{Op: child.Wait, ID: c.ID, Root: int(pin.Fd()), Filesystem: server.Filesystem{
-		Device: c.device, Owner: c.layout.owner, Base: base, ReadOnly: c.layout.readOnly(), Pods: pods,
+		Device: c.device, Owner: c.layout.owner, Base: base, ReadOnly: c.layout.readOnly(), Paths: c.layout.hostPaths(v), Pods: pods,
 		Layout: c.layout.Layout, Usage: v.Usage, Limit: h.inbox.limit(v.ID.Driver),
 	}})
 }

@@ -38,20 +38,14 @@ func (id Identity) Equal(other Identity) bool {
 	return id.UID == other.UID && id.GID == other.GID && id.Capabilities == other.Capabilities && slices.Equal(id.Groups, other.Groups)
 }
 
-// Least returns what all of the identities with this user and group have in common, and whether there was any.
-func Least(uid, gid uint32, among []Identity) (least Identity, found bool) {
-	least = Identity{UID: uid, GID: gid}
-	for _, id := range among {
-		switch {
-		case id.UID != uid || id.GID != gid:
-		case !found:
-			least, found = id, true
-		default:
-			least.Capabilities &= id.Capabilities
-			least.Groups = slices.DeleteFunc(slices.Clone(least.Groups), func(g uint32) bool { return !slices.Contains(id.Groups, g) })
-		}
+// Least returns what some identities of one user and group have in common.
+func Least(among []Identity) Identity {
+	least := among[0]
+	for _, id := range among[1:] {
+		least.Capabilities &= id.Capabilities
+		least.Groups = slices.DeleteFunc(slices.Clone(least.Groups), func(g uint32) bool { return !slices.Contains(id.Groups, g) })
 	}
-	return least, found
+	return least
 }
 
 // Do runs call with this identity, on the calling goroutine. Calls do not nest.

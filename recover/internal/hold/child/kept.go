@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,6 +31,8 @@ type kept struct {
 
 	// checking is held while it is asked whether the daemon lives.
 	checking sync.Mutex
+	// held is the connection while it is Held, for the poll, which must not wait for mu.
+	held atomic.Pointer[device.Connection]
 
 	mu         sync.Mutex
 	phase      server.Phase
@@ -52,6 +55,7 @@ func (k *kept) take(c Command) {
 		connection.Close()
 	} else {
 		k.connection, k.phase = connection, server.Held
+		k.held.Store(connection)
 		k.follow(handles)
 	}
 	k.mu.Unlock()
@@ -144,6 +148,7 @@ func (k *kept) checkDaemons() {
 		k.follow(heirs)
 	default:
 		k.phase = server.Orphaned
+		k.held.Store(nil)
 		k.keeper.report(Report{ID: k.id, Status: server.Status{Phase: server.Orphaned}})
 		time.AfterFunc(decisionLimit, func() {
 			k.mu.Lock()
@@ -171,13 +176,15 @@ func (k *kept) start(c Command) bool {
 	}
 	root, err := mount.Open(proc.Path(os.Getppid(), "fd/"+strconv.Itoa(c.Root)))
 	if err == nil {
-		k.server, err = server.Start(k.connection, c.Filesystem, root, &k.keeper.pods, func(status server.Status) {
+		k.server, err = server.Start(k.connection, &k.keeper.finder, c.Filesystem, root, &k.keeper.node, func(status server.Status) {
 			k.keeper.report(Report{ID: k.id, Status: status})
 		})
 	}
 	switch {
 	case errors.Is(err, server.ErrNotDead):
 		k.close("", "")
+	case errors.Is(err, server.ErrHandedOn):
+		k.close(event.NoConnection, err.Error())
 	case err != nil:
 		k.close(event.HoldFailed, err.Error())
 	default:
@@ -204,6 +211,7 @@ func (k *kept) end(cause event.Cause, detail string) {
 // close is end for a caller that holds mu.
 func (k *kept) close(cause event.Cause, detail string) {
 	was := k.phase
+	k.held.Store(nil)
 	if k.phase = server.Ended; was == server.Ended {
 		return
 	}

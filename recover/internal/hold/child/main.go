@@ -5,41 +5,36 @@ import (
 	"io"
 	"maps"
 	"os"
-	"os/signal"
+	"runtime/debug"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csi-medic/csi-medic/internal/sys/proc"
+	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/device"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/server"
 )
 
-// subcommand is the one argument of a child.
-const subcommand = "hold-child"
-
-// A child takes the program over here.
 func init() {
-	if len(os.Args) != 2 || os.Args[1] != subcommand {
-		return
-	}
-	// A signal to the whole process group is for the parent, which first finishes its repairs.
-	signal.Ignore(unix.SIGTERM, unix.SIGINT)
-	unix.Umask(0) // each request brings its caller's
-	go func() {
-		run(os.Stdin, os.Stdout)
-		os.Exit(0)
-	}()
-	select {} // the main thread must never be the one that is stuck
+	reexec.Hold.TakeOver(func() {
+		unix.Umask(0)                 // each request brings its caller's
+		_ = unix.SetNonblock(0, true) // so that Go's poller takes it
+		run(os.NewFile(0, "commands"), os.Stdout)
+	})
 }
 
 // keeper is the child's whole state.
 type keeper struct {
 	table  *device.Table
 	finder device.Finder
-	pods   proc.Pods
+	node   server.Node
+
+	// changed is true if a connection's phase has since the last poll. calm fires when none has for a while.
+	changed atomic.Bool
+	calm    *time.Timer
 
 	sending sync.Mutex
 	encoder *gob.Encoder
@@ -48,9 +43,13 @@ type keeper struct {
 	kept map[uint64]*kept
 }
 
+// calmAfter is when the memory of a burst of work is given back. An idle child would not collect its garbage for minutes.
+const calmAfter = 5 * time.Second
+
 // run returns when the monitor has gone.
 func run(commands io.Reader, reports io.Writer) {
 	k := &keeper{encoder: gob.NewEncoder(reports), kept: map[uint64]*kept{}}
+	k.calm = time.AfterFunc(calmAfter, debug.FreeOSMemory)
 	k.finder.Kernel = device.AskKernel()
 	var err error
 	if k.table, err = device.NewTable(k.finder.Kernel); err != nil {
@@ -91,6 +90,10 @@ func (k *keeper) obey(c Command) {
 }
 
 func (k *keeper) report(r Report) {
+	if r.ID != 0 {
+		k.changed.Store(true)
+		k.calm.Reset(calmAfter)
+	}
 	if r.Phase == server.Ended {
 		k.mu.Lock()
 		delete(k.kept, r.ID)
@@ -107,24 +110,34 @@ func (k *keeper) all() []*kept {
 	return slices.Collect(maps.Values(k.kept))
 }
 
-// pollEvery is how soon it is noticed that a filesystem has been unmounted, or that a daemon has closed its
-// descriptor and lives on. No event tells: our copy keeps the close from being the last.
-const pollEvery = 500 * time.Millisecond
+// No event tells that a filesystem has been unmounted, or that a daemon has closed its descriptor and lives on: our copy keeps
+// the close from being the last, and to wait on the connection is to be woken by each of its requests. So one system call
+// looks at all the queues every pollEvery. A daemon is looked at if a request lies unread, and otherwise at one poll in pollsPerSweep.
+const pollEvery, pollsPerSweep = 500 * time.Millisecond, 20
 
 func (k *keeper) poll() {
-	for range time.Tick(pollEvery) {
-		var held []*kept
-		var connections []*device.Connection
-		for _, one := range k.all() {
-			if connection, open := one.idle(); connection != nil && open {
-				held, connections = append(held, one), append(connections, connection)
-			} else if connection != nil {
-				go one.checkDaemons()
+	var held []*kept
+	var connections []*device.Connection
+	tick := time.Tick(pollEvery)
+	for polls := 1; ; polls++ {
+		<-tick
+		if k.changed.Swap(false) {
+			held, connections = nil, nil
+			for _, one := range k.all() {
+				if connection := one.held.Load(); connection != nil {
+					held, connections = append(held, one), append(connections, connection)
+				}
 			}
 		}
 		for i, queue := range k.table.Queues(connections) {
-			if queue == device.Dropped {
-				held[i].end("", "")
+			switch one := held[i]; {
+			case one.held.Load() == nil:
+			case queue == device.Dropped:
+				one.end("", "")
+			case queue == device.Unread || polls%pollsPerSweep == 0:
+				if connection, open := one.idle(); connection != nil && !open {
+					go one.checkDaemons()
+				}
 			}
 		}
 	}

@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os/exec"
 	"sync"
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
+	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 )
 
 // A child that is stopped would keep applications waiting with no limit. So it is asked for a sign of life, and killed without one.
@@ -28,9 +28,8 @@ type Process struct {
 
 // Start calls report for each report, in order, and then ended once.
 func Start(report func(Report), ended func()) (*Process, error) {
-	// It gets no environment to hold secrets, and no working directory to keep busy. Go's
-	// signal for preemption would interrupt its calls, and some daemons then fail them.
-	cmd := &exec.Cmd{Path: "/proc/self/exe", Args: []string{"csi-medic", subcommand}, Env: []string{"GODEBUG=asyncpreemptoff=1", "GOGC=40"}, Dir: "/"}
+	// Go's signal for preemption would interrupt its calls, and some daemons then fail them.
+	cmd := reexec.Hold.Command("GODEBUG=asyncpreemptoff=1")
 	input, errIn := cmd.StdinPipe()
 	output, errOut := cmd.StdoutPipe()
 	if err := errors.Join(errIn, errOut, cmd.Start()); err != nil {

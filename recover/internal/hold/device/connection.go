@@ -53,16 +53,21 @@ func (t *Table) Take(handles []proc.FUSEHandle) (*Connection, error) {
 	})
 }
 
-// copyOf returns the very file that the process has open.
-func copyOf(handle proc.FUSEHandle) (int, error) {
-	pidfd, err := unix.PidfdOpen(handle.PID, 0)
+// descriptorOf returns the very file that a process has open.
+func descriptorOf(pid, number int) (int, error) {
+	pidfd, err := unix.PidfdOpen(pid, 0)
 	if err != nil {
 		return 0, os.NewSyscallError("pidfd_open", err)
 	}
 	defer func() { _ = unix.Close(pidfd) }()
-	fd, err := unix.PidfdGetfd(pidfd, handle.FD, 0)
+	fd, err := unix.PidfdGetfd(pidfd, number, 0)
+	return fd, os.NewSyscallError("pidfd_getfd", err)
+}
+
+func copyOf(handle proc.FUSEHandle) (int, error) {
+	fd, err := descriptorOf(handle.PID, handle.FD)
 	if err != nil {
-		return 0, os.NewSyscallError("pidfd_getfd", err)
+		return 0, err
 	}
 	if link, _ := os.Readlink(fmt.Sprint("/proc/thread-self/fd/", fd)); link != "/dev/fuse" {
 		_ = unix.Close(fd)

@@ -69,30 +69,28 @@ func (f *Finder) Find(device uint64, ask func() error) (found []proc.FUSEHandle,
 // A connection that is not the one must be woken in this many rounds in a row to be taken for it.
 const leastRounds, mostRounds = 12, 200
 
-// byWakeups finds a connection without reading from it. Each request wakes those who poll its connection, and
-// since /dev/fuse is always writable, an edge-triggered epoll reports that even if the daemon has taken the request.
-// So whatever is not woken while a request is answered is another connection.
+// byWakeups relies on this: whatever is not woken while a request is answered is another connection.
 func byWakeups(candidates []proc.FUSEHandle, ask func() error) ([]proc.FUSEHandle, error) {
-	woken, done, err := watchWakeups(candidates)
+	w, err := watchWakeups(candidates)
 	if err != nil {
 		return nil, err
 	}
-	defer done()
+	defer w.close()
 	// quiet has those that were once not woken in as long a time without a request of ours.
 	left, quiet := slices.Clone(candidates), map[proc.FUSEHandle]bool{}
 	for round := 1; round <= mostRounds; round++ {
-		woken()
+		w.woken()
 		began := time.Now()
 		if err := ask(); err != nil {
 			return nil, err
 		}
-		took, byRequest := time.Since(began), woken()
+		took, byRequest := time.Since(began), w.woken()
 		if left = slices.DeleteFunc(left, func(h proc.FUSEHandle) bool { return !byRequest[h] }); len(left) == 0 {
 			return nil, nil
 		}
 		pause := unix.NsecToTimespec(int64(took))
 		_ = unix.Nanosleep(&pause, nil)
-		anyway := woken()
+		anyway := w.woken()
 		for _, h := range left {
 			quiet[h] = quiet[h] || !anyway[h]
 		}
@@ -110,32 +108,4 @@ func byWakeups(candidates []proc.FUSEHandle, ask func() error) ([]proc.FUSEHandl
 // together reports whether all were woken or none, as descriptors of one connection are.
 func together(handles []proc.FUSEHandle, woken map[proc.FUSEHandle]bool) bool {
 	return !slices.ContainsFunc(handles, func(h proc.FUSEHandle) bool { return woken[h] != woken[handles[0]] })
-}
-
-// watchWakeups returns a function that says which were woken since its last call. An epoll
-// goes on watching a file after our copy is closed, and does not keep it open.
-func watchWakeups(handles []proc.FUSEHandle) (woken func() map[proc.FUSEHandle]bool, done func(), err error) {
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, nil, os.NewSyscallError("epoll_create1", err)
-	}
-	var copies []int // all open at once, since an epoll takes a file only once under each number
-	for i, handle := range handles {
-		if fd, err := copyOf(handle); err == nil {
-			copies = append(copies, fd)
-			_ = unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLET, Fd: int32(i)})
-		}
-	}
-	for _, fd := range copies {
-		_ = unix.Close(fd)
-	}
-	events := make([]unix.EpollEvent, len(handles)+1)
-	return func() map[proc.FUSEHandle]bool {
-		count, _ := unix.EpollWait(epoll, events, 0) // without a wait no signal can interrupt it
-		set := map[proc.FUSEHandle]bool{}
-		for _, e := range events[:max(count, 0)] {
-			set[handles[e.Fd]] = true
-		}
-		return set
-	}, func() { _ = unix.Close(epoll) }, nil
 }

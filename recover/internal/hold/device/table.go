@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/wire"
 )
 
@@ -20,8 +21,9 @@ import (
 type Table struct {
 	kernel Kernel
 	thread int
-	// wake is an eventfd, and has the same number in both tables.
-	wake int
+	// wake is an eventfd, and has the same number in both tables. posted takes its place while no connection is read.
+	wake   int
+	posted pace.Signal
 
 	mu    sync.Mutex
 	calls []func()
@@ -40,7 +42,7 @@ func NewTable(kernel Kernel) (*Table, error) {
 	}
 	// Any thread may wake Go's poller, so its descriptors must be in the copy. The first timer makes them.
 	time.Sleep(time.Nanosecond)
-	t := &Table{kernel: kernel, wake: wake, readers: map[int32]*Connection{}}
+	t := &Table{kernel: kernel, wake: wake, posted: pace.NewSignal(), readers: map[int32]*Connection{}}
 	started := make(chan error)
 	go func() {
 		runtime.LockOSThread()
@@ -68,6 +70,7 @@ func (t *Table) post(call func()) {
 	first := len(t.calls) == 1
 	t.mu.Unlock()
 	if first {
+		t.posted.Send()
 		_, _ = unix.Write(t.wake, []byte{1, 0, 0, 0, 0, 0, 0, 0}) // the counter is emptied long before it is full
 	}
 }
@@ -82,6 +85,11 @@ func (t *Table) do(call func() error) error {
 func (t *Table) run() {
 	events := make([]unix.EpollEvent, 64)
 	for {
+		if len(t.readers) == 0 { // Go's runtime looks in on a thread in a system call some fifty times before it lets it be
+			<-t.posted
+			t.makeCalls()
+			continue
+		}
 		count, _ := unix.EpollWait(t.epoll, events, -1) // it fails only for a signal
 		for _, e := range events[:max(count, 0)] {
 			if int(e.Fd) == t.wake {

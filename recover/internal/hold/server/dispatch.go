@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
+	"github.com/csi-medic/csi-medic/recover/internal/hold/caller"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/wire"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -59,13 +60,15 @@ func (s *Server) answer(p *pending) ([]byte, error) {
 	if waiting && r.Op != wire.Release && r.Op != wire.Releasedir && s.users.excludes(r.Caller.Pid, s.old.seesCallers.Load()) {
 		return nil, unix.ENOTCONN
 	}
-	// Kubelet cannot be told from a container when the daemon had a PID namespace of its own. It asks
-	// only these two, and one that came just before the placeholder must not wait for the repair.
+	// This, and the attributes of a directory, are what kubelet mostly asks. To answer them from memory spares checkOutsiders letting go.
 	if waiting && r.Op == wire.Statfs {
 		return s.old.statfs(), nil
 	}
 	<-s.surveyed
 	n := s.nodeOf(r)
+	if s.closesUnseen(p, n) {
+		return nil, unix.EIO
+	}
 	if done, err := withoutSuccessor(r, n, s.old.fs.ReadOnly); done {
 		return nil, err
 	}
@@ -77,7 +80,7 @@ func (s *Server) answer(p *pending) ([]byte, error) {
 		if from == nil || !s.requests.begin(p) {
 			return nil, unix.ENOTCONN
 		}
-		body, err := call{Request: r, node: n, nodes: s.nodes, from: from, who: s.users.identity(r.Caller, s.old.seesCallers.Load())}.do()
+		body, err := s.asCaller(call{Request: r, node: n, nodes: s.nodes, from: from})
 		s.requests.pause(p)
 		switch {
 		case errors.Is(err, unix.ENOTCONN) && from.answers():
@@ -92,6 +95,24 @@ func (s *Server) answer(p *pending) ([]byte, error) {
 			return body, err
 		}
 	}
+}
+
+// asCaller finds out no more about the caller than the call needs, since that can take longer than the call.
+func (s *Server) asCaller(c call) ([]byte, error) {
+	named := s.old.seesCallers.Load() && c.Caller.Pid != 0
+	// A refusal loses a file that has no holder to open it, and without the caller's group a change of mode silently drops a bit.
+	final := c.Op == wire.Setattr || c.Mode&unix.S_ISGID != 0 ||
+		(c.node != nil && c.node.kind == unix.S_IFREG && c.node.legacy != nil && len(c.node.legacy.holders) == 0 && !c.node.inUse(c.handleID()))
+	if !final && (!named || c.Op == wire.Read) {
+		c.who = caller.Identity{UID: c.Caller.Uid, GID: c.Caller.Gid}
+		body, err := c.do()
+		// The kernel checks no rights on an open file, and a daemon may tell of a failed write only once.
+		if refused := errors.Is(err, unix.EACCES) || errors.Is(err, unix.EPERM); !refused || c.Op == wire.Write || c.Op == wire.Flush || c.Op == wire.Fsync {
+			return body, err
+		}
+	}
+	c.who = s.users.identity(c.Caller, named)
+	return c.do()
 }
 
 // nodeOf returns nil for a node of which nothing can be learnt.

@@ -61,13 +61,21 @@ func (c call) create() ([]byte, error) {
 	return wire.Encode(fuse.CreateOut{EntryOut: entry, OpenOut: fuse.OpenOut{Fh: id}}), c.after(n.add(id, h, pin, c.from))
 }
 
-// onFile makes a call as the caller, with the request's open file. legacy stands for any handle of the dead daemon's.
-func (c call) onFile(legacy uint64, use func(fd, flags int) error) error {
-	id := c.Handle
-	if c.node.legacy != nil {
-		id = legacy
+// handleID returns the number under which the node keeps the request's handle.
+func (c call) handleID() uint64 {
+	switch {
+	case c.node.legacy == nil:
+		return c.Handle
+	case c.Op == wire.Read:
+		return legacyReader
+	default:
+		return legacyAppender(c.Handle)
 	}
-	file, flags, err := c.node.opened(c.from, id, c.who)
+}
+
+// onFile makes a call as the caller, with the request's open file.
+func (c call) onFile(use func(fd, flags int) error) error {
+	file, flags, err := c.node.opened(c.from, c.handleID(), c.who)
 	if err != nil {
 		return err
 	}
@@ -87,7 +95,7 @@ func (c call) read() ([]byte, error) {
 		buffer = make([]byte, c.Size)
 	}
 	filled := 0
-	err := c.onFile(legacyReader, func(fd, _ int) error {
+	err := c.onFile(func(fd, _ int) error {
 		for filled < len(buffer) { // the kernel takes a short answer for the end of the file
 			count, err := unix.Pread(fd, buffer[filled:], c.Offset+int64(filled))
 			if err != nil || count == 0 {
@@ -106,7 +114,12 @@ func (c call) write() ([]byte, error) {
 		return nil, c.node.lose()
 	}
 	var count int
-	err := c.onFile(legacyAppender, func(fd, flags int) (err error) {
+	err := c.onFile(func(fd, flags int) (err error) {
+		wrote := func(h *handle) { h.writes++ }
+		if !c.node.change(c.handleID(), wrote) {
+			return os.ErrClosed // the caller tries again
+		}
+		defer c.node.change(c.handleID(), wrote)
 		if flags&unix.O_APPEND != 0 && !appends { // it would land at the end, whatever its offset
 			return errLost
 		} else if appends {
@@ -121,14 +134,17 @@ func (c call) write() ([]byte, error) {
 
 // flush passes on the new daemon's answer to a close or an fsync.
 func (c call) flush() error {
-	if c.node.legacy != nil && (c.node.legacy.access != proc.Appends || (c.Op == wire.Flush && !c.node.inUse(legacyAppender))) {
+	flushed := func(h *handle) { h.flushed = h.writes }
+	if c.node.legacy != nil && (c.node.legacy.access != proc.Appends || (c.Op == wire.Flush && !c.node.inUse(c.handleID()))) {
+		c.node.change(c.handleID(), flushed)
 		_, err := c.node.follow(c.from, c.who) // nothing has been written since, and this finds all that was before
 		return err
 	}
-	return c.onFile(legacyAppender, func(fd, _ int) error {
+	return c.onFile(func(fd, _ int) error {
 		if c.Op == wire.Fsync {
 			return unix.Fsync(fd)
 		}
+		c.node.change(c.handleID(), flushed)
 		copied, err := unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
 		if err != nil {
 			return os.NewSyscallError("fcntl", err)

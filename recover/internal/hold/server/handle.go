@@ -12,21 +12,23 @@ import (
 	"github.com/csi-medic/csi-medic/recover/internal/hold/wire"
 )
 
-// handle is an open file or directory. Its node's lock guards file and listing.
+// handle is an open file or directory. Its node's lock guards all but flags and who.
 type handle struct {
 	flags int
 	who   caller.Identity
 	// file is nil until it is used in the present mount.
 	file    *os.File
 	listing *listing
+	// writes rises at the start and at the end of each. flushed is what it was when the last flush began.
+	writes, flushed uint64
 }
 
-// Nothing shows which of a process's descriptors a dead daemon's handle is. So all of
-// a node's readers share one of these, and all that append to it the other.
-const (
-	legacyReader uint64 = iota
-	legacyAppender
-)
+// legacyReader is the handle that all who read one of the dead daemon's files share.
+const legacyReader = 0
+
+// legacyAppender returns our handle for one of the dead daemon's that is written through. They
+// are kept apart, since a daemon tells of a failed write at the close of the handle that made it.
+func legacyAppender(old uint64) uint64 { return old | 1<<63 }
 
 func (h *handle) access() proc.Access {
 	switch {
@@ -70,21 +72,39 @@ func (n *node) add(id uint64, h *handle, pin *os.File, in *successor) error {
 }
 
 func (n *node) release(r *wire.Request) {
-	id := r.Handle
-	if n.legacy != nil && r.Op == wire.Release { // others may share it, and open it again
-		if id = legacyReader; r.Flags&unix.O_ACCMODE != unix.O_RDONLY {
-			id = legacyAppender
+	ids := []uint64{r.Handle}
+	if n.legacy != nil && r.Op == wire.Release {
+		ids = []uint64{legacyAppender(r.Handle)}
+		access := (&handle{flags: int(r.Flags)}).access()
+		if access == proc.Reads { // the others open it again
+			ids = append(ids, legacyReader)
+		} else if access == proc.Updates && n.legacy.access == proc.Appends { // a writer that was closing at the death shows only now
+			_ = n.lose()
 		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if h := n.handles[id]; h != nil {
-		closeAside(h.file)
-		delete(n.handles, id)
+	for _, id := range ids {
+		// Some daemons give all of a file's users one handle. Whoever has written since its last flush is still to hear how that went.
+		if h := n.handles[id]; h != nil && (n.legacy == nil || h.writes == h.flushed) {
+			closeAside(h.file)
+			delete(n.handles, id)
+		}
 	}
 	if n.legacy == nil && len(n.handles) == 0 {
 		n.closeFiles()
 	}
+}
+
+// change calls edit with a handle, and reports false if that has been released.
+func (n *node) change(id uint64, edit func(*handle)) bool {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	h := n.handles[id]
+	if h != nil {
+		edit(h)
+	}
+	return h != nil
 }
 
 // opened returns a handle's file in this mount, and its flags. who is the caller.
@@ -98,7 +118,9 @@ func (n *node) opened(in *successor, id uint64, who caller.Identity) (file *os.F
 		if n.handles == nil {
 			n.handles = map[uint64]*handle{}
 		}
-		n.handles[id] = &handle{who: who, flags: map[uint64]int{legacyReader: unix.O_RDONLY, legacyAppender: unix.O_WRONLY | unix.O_APPEND}[id]}
+		if n.handles[id] = (&handle{who: who}); id != legacyReader {
+			n.handles[id].flags = unix.O_WRONLY | unix.O_APPEND
+		}
 	}
 	h := n.handles[id]
 	if h != nil {

@@ -23,6 +23,8 @@ type node struct {
 	legacy *legacy
 	// lost is true, for good, once it cannot be shown to be what its users had.
 	lost atomic.Bool
+	// unsentFlushes is how many of its next flushes may be of closes that had begun before the survey.
+	unsentFlushes atomic.Int32
 
 	// The table's lock guards these.
 	name    name

@@ -18,7 +18,7 @@ const (
 	maxRunning = 32
 )
 
-// checkEvery is how often it is asked whether a request that waits keeps a process from ending.
+// checkEvery is how often it is asked whether a request that waits holds up a process that must not wait.
 const checkEvery = 200 * time.Millisecond
 
 // requests holds those that have been read and not answered.
@@ -121,27 +121,23 @@ func (q *requests) send(p *pending, body []byte, errno unix.Errno) {
 	q.connection.Write(wire.Reply(p.Unique, errno, body), sent)
 }
 
-// overdue returns copies of the requests that have waited since the last check.
-func (q *requests) overdue() (found []pending) {
+// olderThan returns copies of the requests that have waited so long.
+func (q *requests) olderThan(age time.Duration) (found []pending) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	for _, p := range q.byUnique {
-		if time.Since(p.read) >= checkEvery {
+		if time.Since(p.read) >= age {
 			found = append(found, *p)
 		}
 	}
 	return found
 }
 
-// abandon fails a request, unless it is a change that may be taking effect.
-func (q *requests) abandon(unique uint64) {
+// refuse fails a request, unless it is a change that may be taking effect.
+func (q *requests) refuse(unique uint64, errno unix.Errno) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	switch p := q.byUnique[unique]; {
-	case p == nil, p.running && p.Changes():
-	case p.Op == wire.Flush: // a close is never repeated
-		q.send(p, nil, unix.EIO)
-	default:
-		q.send(p, nil, unix.EINTR)
+	if p := q.byUnique[unique]; p != nil && (!p.running || !p.Changes()) {
+		q.send(p, nil, errno)
 	}
 }

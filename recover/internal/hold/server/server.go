@@ -22,6 +22,8 @@ type Filesystem struct {
 	Base string
 	// ReadOnly is true if no mount of it allows writing.
 	ReadOnly bool
+	// Paths are where the node had it mounted. They alone are absolute.
+	Paths []string
 	// Pods holds the UIDs of those that may have it.
 	Pods   []string
 	Layout Layout
@@ -50,6 +52,10 @@ type Server struct {
 
 	// marked is closed once the connection has proved to be the filesystem's, and surveyed once its open files are known.
 	marked, surveyed chan struct{}
+	surveyEnded      time.Time
+	// searching is held during checkOutsiders, and guards what that last found.
+	searching sync.Mutex
+	outsiders []proc.Thread
 
 	mu      sync.Mutex
 	changed *sync.Cond
@@ -58,24 +64,27 @@ type Server struct {
 	expiry  *time.Timer
 }
 
-// ErrNotDead is what Start returns if something still answers for the filesystem. The caller looks for that daemon.
-var ErrNotDead = errors.New("the filesystem still answers")
+// The errors of Start after which the caller looks for a new daemon.
+var (
+	ErrNotDead  = errors.New("the filesystem still answers")
+	ErrHandedOn = errors.New("the daemon seems to have handed its connection on")
+)
 
 // Start begins to read a connection, and takes root over: a mount of the filesystem. report gets
 // each change, in order, and must not call the Server. After an error the caller closes the connection.
-func Start(connection *device.Connection, fs Filesystem, root *os.File, pods *proc.Pods, report func(Status)) (*Server, error) {
+func Start(connection *device.Connection, finder *device.Finder, fs Filesystem, root *os.File, node *Node, report func(Status)) (*Server, error) {
 	old, err := newInspector(fs, root)
 	if err != nil {
 		return nil, err
 	}
 	s := &Server{
-		connection: connection, old: old, users: &users{pods: pods, uids: fs.Pods}, limit: fs.Limit, report: report,
+		connection: connection, old: old, users: &users{node: node, uids: fs.Pods}, limit: fs.Limit, report: report,
 		marked: make(chan struct{}), surveyed: make(chan struct{}),
 	}
 	s.changed, s.status.Phase = sync.NewCond(&s.mu), Orphaned
 	s.nodes = newNodes(fs, s.publish)
-	s.requests = newRequests(connection, s.checkStuck)
-	if err := s.takeOver(); err != nil {
+	s.requests = newRequests(connection, s.check)
+	if err := s.takeOver(finder); err != nil {
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		s.status.Phase = Ended
@@ -91,9 +100,23 @@ func Start(connection *device.Connection, fs Filesystem, root *os.File, pods *pr
 		defer close(s.surveyed)
 		if err := survey(old, s.users, s.nodes); err != nil {
 			s.End(event.HoldFailed, err.Error())
+			return
 		}
+		s.noteClosers()
 	}()
 	return s, nil
+}
+
+// check looks for those who must not go on waiting.
+func (s *Server) check() {
+	overdue := s.requests.olderThan(checkEvery)
+	s.checkStuck(overdue)
+	if s.searching.TryLock() { // it reads the whole node, which must not keep a killed process waiting
+		go func() {
+			defer s.searching.Unlock()
+			s.outsiders = s.checkOutsiders(overdue, s.outsiders)
+		}()
+	}
 }
 
 const (
@@ -103,12 +126,28 @@ const (
 	markTimeout = 2 * time.Second
 )
 
-// takeOver sends a request of our own. A daemon that we did not find would read it, and it
-// would never come to us on another filesystem's connection, or on one that uses io_uring.
-func (s *Server) takeOver() error {
+// takeOver sends requests of our own. They show which processes have the connection, a daemon that is out of our
+// sight would read them, and they would never come to us on another filesystem's connection, or on one that uses io_uring.
+func (s *Server) takeOver(finder *device.Finder) error {
 	defer close(s.marked)
 	answered := make(chan error, 1)
-	go func() { answered <- s.old.ask() }()
+	ask := func() {
+		go func() {
+			select {
+			case answered <- s.old.ask():
+			default:
+			}
+		}()
+	}
+	switch heirs, err := finder.Heirs(s.connection, ask); {
+	case len(answered) > 0:
+		return ErrNotDead
+	case err != nil:
+		return err
+	case len(heirs) > 0:
+		return fmt.Errorf("%w to %s", ErrHandedOn, proc.Describe(heirs[0].PID))
+	}
+	ask()
 	for began, read := time.Now(), time.Now(); time.Since(read) < unreadFor; {
 		select {
 		case <-answered: //nolint:errcheck // An error is an answer too.

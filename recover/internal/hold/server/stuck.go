@@ -3,6 +3,8 @@ package server
 import (
 	"fmt"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/wire"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -13,8 +15,7 @@ const abandonAfter, letGoAfter = 2, 10
 
 // checkStuck lets a killed process end. Not even SIGKILL ends the wait for a request that has been
 // read, or for the flush of a file that is closed, and the kernel does not tell us of that signal.
-func (s *Server) checkStuck() {
-	overdue := s.requests.overdue()
+func (s *Server) checkStuck(overdue []pending) {
 	pid, checks := s.users.longestStuck(len(overdue) > 0)
 	if checks < abandonAfter {
 		return
@@ -24,8 +25,10 @@ func (s *Server) checkStuck() {
 		if s.old.seesCallers.Load() && p.Caller.Pid != 0 {
 			dying = proc.CannotEnd(int(p.Caller.Pid))
 		}
-		if dying {
-			s.requests.abandon(p.Unique)
+		if dying && p.Op == wire.Flush { // a close is never repeated
+			s.requests.refuse(p.Unique, unix.EIO)
+		} else if dying {
+			s.requests.refuse(p.Unique, unix.EINTR)
 		}
 	}
 	// It may wait for a lock in the kernel that another's request holds.

@@ -80,14 +80,10 @@ func readUses(u *users, filesOf func(pid int) []proc.FUSEFile) (map[proc.FUSENod
 		case <-time.After(surveyTimeout):
 			return nil, errSurveyTimeout
 		}
-		ofPod := p.alive && p.pid != os.Getpid()
-		if ofPod {
-			u.all = including(u.all, p.who)
-		}
 		for _, file := range p.files {
 			each := uses[file.FUSENode]
-			if each.access = max(each.access, file.Access); ofPod {
-				each.holders, u.holders = including(each.holders, p.who), including(u.holders, p.who)
+			if each.access = max(each.access, file.Access); p.alive && p.pid != os.Getpid() {
+				each.holders = including(each.holders, p.who)
 			}
 			uses[file.FUSENode] = each
 		}

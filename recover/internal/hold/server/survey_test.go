@@ -9,7 +9,7 @@ import (
 )
 
 func TestSurveyFailsIfAProcessCannotBeReadInTime(t *testing.T) {
-	_, err := readUses(&users{pods: &proc.Pods{}}, func(int) []proc.FUSEFile {
+	_, err := readUses(&users{node: &Node{}}, func(int) []proc.FUSEFile {
 		<-t.Context().Done()
 		return nil
 	})

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/hanwen/go-fuse/v2/fuse"
 
@@ -14,20 +15,17 @@ import (
 
 // users are the processes of the pods that have the filesystem.
 type users struct {
-	pods *proc.Pods
+	node *Node
 	uids []string
-
-	// The survey sets these: the identities of the processes that have something on the filesystem, and of all.
-	holders, all []caller.Identity
 
 	mu    sync.Mutex
 	stuck map[int]int // for how many checks in a row, by PID
 }
 
 func (u *users) processes() (pids []int) {
-	_, _ = u.pods.Refresh() // those that are known are still returned
+	_, _ = u.node.pods.Refresh() // those that are known are still returned
 	for _, uid := range u.uids {
-		for _, c := range u.pods.Get(uid).Containers {
+		for _, c := range u.node.pods.Get(uid).Containers {
 			pids = append(pids, c.PIDs...)
 		}
 	}
@@ -49,19 +47,47 @@ func including(set []caller.Identity, id caller.Identity) []caller.Identity {
 	return append(set, id)
 }
 
-// identity returns who is asking. A request names a user and a group, and a thread only within the daemon's
-// PID namespace. Without the thread, the other groups and the capabilities are the least that it could have.
+// threadsOf returns the pods' threads that have this user and group.
+func (u *users) threadsOf(uid, gid uint32) map[proc.Thread]caller.Identity {
+	found := map[proc.Thread]caller.Identity{}
+	for _, pid := range u.processes() {
+		for _, thread := range proc.Threads(pid) {
+			if id, alive := identityOf(thread.ID); alive && id.UID == uid && id.GID == gid {
+				found[thread] = id
+			}
+		}
+	}
+	return found
+}
+
+// asleepWithin is how long a thread may take from making a request to waiting for it.
+const asleepWithin = time.Second
+
+// identity returns who is asking. A request names a user and a group, and a thread only within the daemon's PID namespace.
+// Without the thread, it gets the other groups and the capabilities that all have who could be waiting for it at this moment.
 func (u *users) identity(c fuse.Caller, named bool) caller.Identity {
-	if named && c.Pid != 0 {
+	bare := caller.Identity{UID: c.Uid, GID: c.Gid}
+	if named {
 		if id, alive := identityOf(int(c.Pid)); alive && id.UID == c.Uid && id.GID == c.Gid {
 			return id
 		}
+		return bare
 	}
-	id, found := caller.Least(c.Uid, c.Gid, u.holders)
-	if !found {
-		id, _ = caller.Least(c.Uid, c.Gid, u.all)
+	for began := time.Now(); time.Since(began) < asleepWithin; time.Sleep(time.Millisecond) {
+		var possible []caller.Identity
+		var waits bool
+		for thread, id := range u.threadsOf(c.Uid, c.Gid) {
+			if activity := thread.Activity(); activity != proc.Elsewhere {
+				possible, waits = append(possible, id), waits || activity == proc.Waiting
+			}
+		}
+		if waits {
+			return caller.Least(possible)
+		} else if len(possible) == 0 {
+			break
+		}
 	}
-	return id
+	return bare
 }
 
 // excludes reports whether a thread is known to be none of the pods': the driver's, kubelet's or a probe's.
@@ -74,7 +100,11 @@ func (u *users) excludes(thread uint32, named bool) bool {
 		return false
 	}
 	_, alive := proc.UserOf(int(thread))
-	return alive && !slices.ContainsFunc(u.uids, func(uid string) bool { return proc.InPod(int(thread), uid) })
+	return alive && !u.includes(int(thread))
+}
+
+func (u *users) includes(thread int) bool {
+	return slices.ContainsFunc(u.uids, func(uid string) bool { return proc.InPod(thread, uid) })
 }
 
 // longestStuck counts one more check, and returns the process that has been unable to end for the most of them.
@@ -86,9 +116,9 @@ func (u *users) longestStuck(anyWaits bool) (pid, checks int) {
 		return 0, 0
 	}
 	u.stuck = map[int]int{}
-	_, _ = u.pods.Refresh() // those that are known are still looked at
+	_, _ = u.node.pods.Refresh() // those that are known are still looked at
 	for _, uid := range u.uids {
-		for _, each := range u.pods.Members(uid) {
+		for _, each := range u.node.pods.Members(uid) {
 			if !proc.CannotEnd(each) {
 				continue
 			}
