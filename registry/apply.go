@@ -1,6 +1,8 @@
 package registry
 
 import (
+	"cmp"
+	"maps"
 	"path/filepath"
 	"slices"
 
@@ -12,8 +14,9 @@ import (
 
 // reading is one reading of the mount table, with what discovery has added to it.
 type reading struct {
-	table  mount.Table
-	stacks []mount.Stack
+	table *mount.Index
+	// changed holds the paths at which the table may differ from the last reading's. No other is looked at.
+	changed []string
 	// found holds the paths that are new.
 	found []observed.Place
 	// links has the mount that each linked target path leads into.
@@ -21,7 +24,7 @@ type reading struct {
 	unidentified []string
 }
 
-// apply gives each record its lines of the table. It reports whether one of them can change unnoticed.
+// apply gives the records that a reading concerns their lines of the table. It reports whether a line can change unnoticed.
 func (inv *inventory) apply(in reading) (unnoticed bool) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
@@ -30,80 +33,94 @@ func (inv *inventory) apply(in reading) (unnoticed bool) {
 			inv.add(place)
 		}
 	}
-	hosts, owners := inv.sort(in)
-	inv.table = tableFacts{inv.table.generation + 1, owners, in.unidentified}
-	for _, vol := range inv.volumes {
-		for _, r := range vol.records { // the staging path first
-			host := hosts[r]
-			if host == nil {
-				host = &observed.Host{}
-			}
-			if host.Mounted && host.Top != r.Top {
-				_, placeholder := host.Top.Placeholder()
-				_, unmounted := vol.staging().Unmounted(host.Top.Entry)
-				host.Substitute = placeholder || (unmounted && r.Kind == volume.Target)
-			} else {
-				host.Substitute = r.Substitute
-			}
-			if r.Update(*host) {
-				vol.changed = true
-				inv.wake(vol)
-			}
-			// An ext4 that turns read-only changes its line, and the kernel counts no change. A link leads into another table.
-			unnoticed = unnoticed || r.Top.BlockBacked() || r.Link.Is
-		}
-	}
-	return unnoticed
-}
-
-// sort finds the record that each line belongs to, and the volume that each filesystem does.
-func (inv *inventory) sort(in reading) (map[*record]*observed.Host, map[uint64]volume.ID) {
-	hosts, owners := make(map[*record]*observed.Host, len(inv.records)), make(map[uint64]volume.ID, len(inv.table.owners))
-	hostOf := func(r *record) *observed.Host {
-		if hosts[r] == nil {
-			hosts[r] = &observed.Host{}
-		}
-		return hosts[r]
-	}
-	var autofs []mount.Entry
-	for _, e := range in.table { // a direct map lies under what it has mounted
-		if e.Type == "autofs" {
-			autofs = append(autofs, e)
-		}
-	}
-	for _, s := range in.stacks {
-		r := inv.records[s.Path]
-		if r != nil {
-			hostOf(r).Top, hostOf(r).Mounted = s, true
-		} else if dir, p, ok := kubeletdir.Split(s.Path); ok && p.Kind == kubeletdir.SubPath {
-			if r = inv.records[dir+"/pods"+kubeletdir.TargetSuffix(p.Pod, p.Name)]; r != nil {
-				hostOf(r).SubPaths = append(hostOf(r).SubPaths, s)
-			}
-		} else if outer := inv.enclosing(s); outer != nil && !ok {
-			automounted := slices.ContainsFunc(autofs, func(e mount.Entry) bool { _, below := mount.Below(e.Path, s.Path); return below })
-			hostOf(outer).Submounts = append(hostOf(outer).Submounts, observed.Submount{Entry: s.Entry, Automounted: automounted})
-		}
-		if owner, seen := owners[s.Device]; r != nil && (!seen || owner == r.Volume) {
-			owners[s.Device] = r.Volume
-		} else {
-			owners[s.Device] = volume.ID{}
-		}
-	}
-	for path, link := range in.links {
+	var concerned []*record
+	for _, path := range slices.Concat(in.changed, slices.Collect(maps.Keys(inv.unread))) {
+		var owner volume.ID
 		if r := inv.records[path]; r != nil {
-			host := hostOf(r)
-			host.Top, host.Mounted, host.Link = link.Top, true, link.Link
+			owner = r.Volume
 		}
+		top, mounted := in.table.At(path)
+		inv.owners.note(path, top.Device, owner, mounted)
+		concerned = append(concerned, inv.concernedBy(path)...)
 	}
-	return hosts, owners
+	inv.table = tableFacts{inv.table.generation + 1, inv.owners.current(), in.unidentified}
+
+	// Staging paths first.
+	slices.SortFunc(concerned, func(a, b *record) int {
+		return cmp.Or(cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Resolved, b.Resolved))
+	})
+	for _, r := range slices.Compact(concerned) {
+		inv.update(r, inv.hostOf(r, in))
+	}
+	return len(inv.volatile) > 0
 }
 
-// enclosing returns the target path that a FUSE mount lies in.
-func (inv *inventory) enclosing(s mount.Stack) *record {
-	for dir := filepath.Dir(s.Path); s.IsFUSE() && dir != "/"; dir = filepath.Dir(dir) {
+// concernedBy returns the records whose lines depend on what is mounted at path.
+func (inv *inventory) concernedBy(path string) (found []*record) {
+	if dir, p, ok := kubeletdir.Split(path); ok && p.Kind == kubeletdir.SubPath {
+		found = append(found, inv.records[dir+"/pods"+kubeletdir.TargetSuffix(p.Pod, p.Name)])
+	}
+	return slices.DeleteFunc(append(found, inv.records[path], inv.enclosing(path)), func(r *record) bool { return r == nil })
+}
+
+// enclosing returns the nearest target path above path.
+func (inv *inventory) enclosing(path string) *record {
+	for dir := filepath.Dir(path); dir != path; path, dir = dir, filepath.Dir(dir) {
 		if r := inv.records[dir]; r != nil && r.Kind == volume.Target {
 			return r
 		}
 	}
 	return nil
+}
+
+// hostOf finds a record's lines.
+func (inv *inventory) hostOf(r *record, in reading) (host observed.Host) {
+	host.Top, host.Mounted = in.table.At(r.Resolved)
+	if link, linked := in.links[r.Resolved]; linked {
+		host.Top, host.Mounted, host.Link = link.Top, true, link.Link
+	}
+	if dir, p, ok := kubeletdir.Split(r.Resolved); ok && p.Kind == kubeletdir.Target {
+		for _, path := range in.table.Below(kubeletdir.SubPathsDir(dir, p.Pod, p.Name)) {
+			top, mounted := in.table.At(path)
+			if of, sub, _ := kubeletdir.Split(path); mounted && of == dir && sub.Kind == kubeletdir.SubPath && inv.records[path] == nil {
+				host.SubPaths = append(host.SubPaths, top)
+			}
+		}
+	}
+	for _, path := range in.table.Below(r.Resolved) {
+		top, mounted := in.table.At(path)
+		if _, _, kubelets := kubeletdir.Split(path); mounted && top.IsFUSE() && !kubelets && inv.records[path] == nil && inv.enclosing(path) == r {
+			host.Submounts = append(host.Submounts, observed.Submount{Entry: top.Entry, Automounted: automounted(in.table, path)})
+		}
+	}
+	return host
+}
+
+// automounted looks at the path itself too, since a direct map lies under what it has mounted.
+func automounted(table *mount.Index, path string) bool {
+	for ; path != "/"; path = filepath.Dir(path) {
+		if slices.ContainsFunc(table.Pile(path), func(e mount.Entry) bool { return e.Type == "autofs" }) {
+			return true
+		}
+	}
+	return false
+}
+
+func (inv *inventory) update(r *record, host observed.Host) {
+	vol := r.tracked
+	if host.Mounted && host.Top != r.Top {
+		_, placeholder := host.Top.Placeholder()
+		_, unmounted := vol.staging().Unmounted(host.Top.Entry)
+		host.Substitute = placeholder || (unmounted && r.Kind == volume.Target)
+	} else {
+		host.Substitute = r.Substitute
+	}
+	if r.Update(host) {
+		vol.changed, vol.fuse = true, nil
+		inv.wake(vol)
+	}
+	// An ext4 that turns read-only changes its line, and the kernel counts no change. A link leads into another table.
+	if delete(inv.volatile, r); r.Top.BlockBacked() || r.Link.Is {
+		inv.volatile[r] = struct{}{}
+	}
 }

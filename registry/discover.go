@@ -28,6 +28,8 @@ type discovery struct {
 
 	// foreign has the data of mounts whose driver is not accepted, so that it is read once.
 	foreign map[string]kubeletdir.Data
+	// unreadable holds the paths whose data is to be read again.
+	unreadable []string
 	// withoutData holds the pods of target paths that have none, and are not known to run.
 	withoutData []string
 	// links holds the target paths that have been found to be symbolic links.
@@ -61,35 +63,42 @@ func placeOf(id volume.ID, kind volume.MountKind, path, resolved string) observe
 
 // discover reads kubelet's file for each staging or target path that is new. It reports whether one could not be read.
 func (d *discovery) discover(inv *inventory, in *reading) (retry bool) {
-	paths := d.follow(in)
-	for i := range in.stacks {
-		paths = append(paths, in.stacks[i].Path)
+	in.changed = slices.Concat(in.changed, d.follow(in), inv.takeUnread())
+	paths := slices.Concat(in.changed, d.unreadable)
+	for path, data := range d.foreign {
+		if d.accept(data.Driver) {
+			paths = append(paths, path)
+		}
 	}
-	foreign := map[string]kubeletdir.Data{}
-	d.withoutData = nil
-	for _, path := range inv.unidentified(paths) {
+	slices.Sort(paths)
+	d.unreadable, d.withoutData = nil, nil
+	for _, path := range inv.unidentified(slices.Compact(paths)) {
+		delete(d.foreign, path)
+		_, mounted := in.table.At(path)
+		_, linked := in.links[path]
 		dir, p, ok := kubeletdir.Split(path)
-		if !ok || dir != d.resolvedDir || dir == "" || p.Kind == kubeletdir.SubPath {
+		if (!mounted && !linked) || !ok || dir != d.resolvedDir || dir == "" || p.Kind == kubeletdir.SubPath {
 			continue
 		}
-		path = strings.Clone(path) // so that the record does not keep the whole table's text alive
-		data, known := d.foreign[path]
-		var err error
-		if !known {
-			data, err = kubeletdir.ReadData(path)
+		data, err := kubeletdir.ReadData(path)
+		if err != nil {
+			d.unreadable = append(d.unreadable, path)
 		}
 		spelt := filepath.Join(d.dir, strings.TrimPrefix(path, dir))
 		id := volume.ID{Driver: data.Driver, Handle: data.Handle}
 		switch {
 		case err == nil && d.accept != nil && !d.accept(data.Driver):
-			foreign[path] = data
+			if d.foreign == nil {
+				d.foreign = map[string]kubeletdir.Data{}
+			}
+			d.foreign[path] = data
 			continue
 		case err == nil:
 		case p.Kind == kubeletdir.Target && d.running(p.Pod):
-			id, retry = volume.ID{Driver: volume.UnknownDriver, Handle: spelt}, true
+			id = volume.ID{Driver: volume.UnknownDriver, Handle: spelt}
 			in.unidentified = append(in.unidentified, spelt)
 		default: // left by a power cut or, without the file, given up by kubelet
-			d.withoutData, retry = append(d.withoutData, strings.Clone(p.Pod)), true
+			d.withoutData = append(d.withoutData, p.Pod)
 			if !errors.Is(err, fs.ErrNotExist) {
 				in.unidentified = append(in.unidentified, spelt)
 			}
@@ -99,8 +108,16 @@ func (d *discovery) discover(inv *inventory, in *reading) (retry bool) {
 		place.Ephemeral = data.Ephemeral()
 		in.found = append(in.found, place)
 	}
-	d.foreign = foreign
-	return retry
+	return len(d.unreadable) > 0
+}
+
+// takeUnread returns the paths that have gained or lost a record since the last call.
+func (inv *inventory) takeUnread() []string {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	paths := slices.Collect(maps.Keys(inv.unread))
+	inv.unread = map[string]struct{}{}
+	return paths
 }
 
 // unidentified keeps the paths whose volume is not known.
@@ -113,24 +130,28 @@ func (inv *inventory) unidentified(paths []string) []string {
 	})
 }
 
-// follow finds the mount that each linked target path leads into, and returns the paths that lead into one.
+// follow finds the mount that each linked target path leads into, and returns all that were links.
 func (d *discovery) follow(in *reading) []string {
 	if len(d.links) == 0 {
 		return nil
 	}
-	stacks, root, link := in.stacks, "/", observed.Link{Is: true}
-	if node, err := mount.ReadTable(mount.TableOf(d.linksIn)); err == nil {
-		stacks, root, link.PID = node.Visible(), fmt.Sprintf("/proc/%d/root", d.linksIn), d.linksIn
+	links, root, link := slices.Collect(maps.Keys(d.links)), "/", observed.Link{Is: true}
+	table, err := mount.ReadTable(mount.TableOf(d.linksIn))
+	if err == nil {
+		root, link.PID = fmt.Sprintf("/proc/%d/root", d.linksIn), d.linksIn
+	} else {
+		table, _ = mount.ReadTable(mount.OwnTable) // which has just been read
 	}
+	stacks := table.Visible()
 	in.links = map[string]observed.Host{}
-	for path := range d.links {
+	for _, path := range links {
 		if !isLink(path) {
 			delete(d.links, path)
 		} else if top, found := mount.Follow(stacks, root, path); found {
 			in.links[path] = observed.Host{Top: mount.Stack{Entry: top, Layers: 1}, Link: link}
 		}
 	}
-	return slices.Collect(maps.Keys(in.links))
+	return links
 }
 
 // isLink reads the directory above, since lstat on a mount point would ask its server.

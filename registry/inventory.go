@@ -23,6 +23,11 @@ type inventory struct {
 	records map[string]*record   // by resolved path
 	byPod   map[string][]*record // target paths, by pod UID
 	table   tableFacts
+	owners  owners
+	// unread holds the paths that have gained or lost a record since discovery last looked.
+	unread map[string]struct{}
+	// volatile holds the records whose line can change unnoticed.
+	volatile map[*record]struct{}
 }
 
 // tableFacts is what the last reading of the mount table says of the node as a whole. It is never changed.
@@ -49,7 +54,9 @@ type tracked struct {
 	last    volume.Volume
 	// changed is true if a mount has changed since the last check.
 	changed bool
-	late    lateResults
+	// fuse is worked out from the records when it is needed. Whoever changes their mounts or binds sets it to nil.
+	fuse *fuseDevices
+	late lateResults
 	access
 }
 
@@ -62,7 +69,10 @@ type record struct {
 }
 
 func newInventory(wake func(*tracked)) *inventory {
-	return &inventory{wake: wake, volumes: map[volume.ID]*tracked{}, records: map[string]*record{}, byPod: map[string][]*record{}}
+	return &inventory{
+		wake: wake, volumes: map[volume.ID]*tracked{}, records: map[string]*record{}, byPod: map[string][]*record{},
+		owners: newOwners(), unread: map[string]struct{}{}, volatile: map[*record]struct{}{},
+	}
 }
 
 // add records a path, in place of any other volume's. The caller holds mu.
@@ -76,7 +86,7 @@ func (inv *inventory) add(place observed.Place) *record {
 		inv.volumes[vol.id] = vol
 	}
 	r := &record{Record: observed.Record{Place: place}, tracked: vol}
-	inv.records[r.Resolved] = r
+	inv.records[r.Resolved], inv.unread[r.Resolved] = r, struct{}{}
 	if r.Pod != "" {
 		inv.byPod[r.Pod] = append(inv.byPod[r.Pod], r)
 	}
@@ -91,6 +101,9 @@ func (inv *inventory) add(place observed.Place) *record {
 func (inv *inventory) drop(r *record) {
 	same := func(other *record) bool { return other == r }
 	delete(inv.records, r.Resolved)
+	delete(inv.volatile, r)
+	r.tracked.fuse = nil
+	inv.unread[r.Resolved] = struct{}{}
 	r.tracked.records = slices.DeleteFunc(r.tracked.records, same)
 	if inv.byPod[r.Pod] = slices.DeleteFunc(inv.byPod[r.Pod], same); len(inv.byPod[r.Pod]) == 0 {
 		delete(inv.byPod, r.Pod)
@@ -137,26 +150,41 @@ func (inv *inventory) wakePod(uid string) {
 func (inv *inventory) onFUSE(concerns func(device uint64) bool) (found []*tracked) {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	var asked uint64 // most of a volume's mounts share a device
-	var answer bool
-	ask := func(device uint64) bool {
-		if device != asked {
-			asked, answer = device, concerns(device)
-		}
-		return answer
-	}
 	for _, vol := range inv.volumes {
-		if slices.ContainsFunc(vol.records, func(r *record) bool {
-			if slices.ContainsFunc(r.Submounts, func(s observed.Submount) bool { return ask(s.Device) }) {
-				vol.changed = true // so that all of them are probed
-				return true
-			}
-			return r.Top.IsFUSE() && (ask(r.Top.Device) || slices.ContainsFunc(r.Binds, func(b volume.Bind) bool { return ask(b.Device) }))
-		}) {
+		if vol.fuse == nil {
+			vol.fuse = fuseOf(vol.records)
+		}
+		submount := slices.ContainsFunc(vol.fuse.submounts, concerns)
+		vol.changed = vol.changed || submount // so that all of them are probed
+		if submount || slices.ContainsFunc(vol.fuse.own, concerns) {
 			found = append(found, vol)
 		}
 	}
 	return found
+}
+
+// fuseDevices is the FUSE filesystems of a volume. Most of its mounts share one.
+type fuseDevices struct{ own, submounts []uint64 }
+
+func fuseOf(records []*record) *fuseDevices {
+	var found fuseDevices
+	add := func(devices *[]uint64, device uint64) {
+		if !slices.Contains(*devices, device) {
+			*devices = append(*devices, device)
+		}
+	}
+	for _, r := range records {
+		for _, s := range r.Submounts {
+			add(&found.submounts, s.Device)
+		}
+		if r.Top.IsFUSE() {
+			add(&found.own, r.Top.Device)
+			for _, bind := range r.Binds {
+				add(&found.own, bind.Device)
+			}
+		}
+	}
+	return &found
 }
 
 // staging describes the volume's staging path to package attribution. The caller holds the inventory's lock.

@@ -1,7 +1,6 @@
 package registry
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -60,6 +59,7 @@ func (v *Volumes) Acquire(ctx context.Context, id volume.ID) (context.Context, *
 	if err == nil {
 		select {
 		case vol.turn <- struct{}{}:
+			v.cohort.join()
 			return ctx, lease, nil
 		case <-ctx.Done():
 			err = context.Cause(ctx)
@@ -72,6 +72,7 @@ func (v *Volumes) Acquire(ctx context.Context, id volume.ID) (context.Context, *
 // Release ends the lease, and has the volume checked unless Refresh has. A second call does nothing.
 func (l *Lease) Release() {
 	l.released.Do(func() {
+		l.volumes.cohort.leave()
 		<-l.tracked.turn
 		l.letGo()
 	})
@@ -97,11 +98,9 @@ func (l *Lease) Refresh(ctx context.Context, report Report) (volume.Volume, erro
 	memory.superseded = slices.Clone(report.Superseded)
 	memory.outages.Repaired(report.Action, 0, 0)
 	// No container starts on a dead mount. One that started just before is found once there is a new mount to give it.
-	if last, _ := v.Get(l.tracked.id); report.Action != "" || last.Reason != event.Disconnected {
-		v.findContainers()
-	}
+	last, _ := v.Get(l.tracked.id)
 	l.refreshed = false
-	if err := cmp.Or(context.Cause(ctx), v.scanner.refresh()); err != nil {
+	if err := v.catchUp(ctx, report.Action != "" || last.Reason != event.Disconnected); err != nil {
 		return volume.Volume{}, err
 	}
 	v.scheduler.serve(l.tracked)

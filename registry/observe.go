@@ -35,7 +35,9 @@ type observer struct {
 // podView is a pod as one check finds it.
 type podView struct {
 	observed.User
+	// containers has only the mounts that concern readFor.
 	containers []attribution.Container
+	readFor    []attribution.Target
 }
 
 // observe returns the volume's paths, each with its status.
@@ -50,19 +52,34 @@ func (o *observer) observe(ctx context.Context, vol *tracked, memory *checkMemor
 	}
 	pods := map[string]podView{}
 	for _, uid := range uids {
-		pods[uid] = o.view(uid)
+		pods[uid] = o.view(uid, vol, memory)
 	}
 	outage, _, _ := memory.outages.Open()
 	s := o.observeOnce(ctx, vol, memory, pods, outage != "")
-	if slices.ContainsFunc(s.paths, func(p *observed.Path) bool {
+	behind := slices.ContainsFunc(s.paths, func(p *observed.Path) bool {
 		return (p.Faulty() && outage == "") || (p.Unread() && p.Running()) || slices.ContainsFunc(p.Seen, func(b observed.Bind) bool { return b.New })
-	}) && o.scanner.refresh() == nil && o.inventory.generation() != s.table.generation {
-		s = o.observeOnce(ctx, vol, memory, pods, true)
+	}) && o.scanner.refresh() == nil && o.inventory.generation() != s.table.generation
+	if !behind && !slices.ContainsFunc(uids, func(uid string) bool { return pods[uid].outdatedBy(s.targets[uid]) }) {
+		return s
 	}
-	return s
+	reread := false
+	for uid, pod := range pods {
+		if pod.outdatedBy(o.inventory.pod(uid, vol, memory.checkpoint.Restore).Targets) {
+			pods[uid], reread = o.view(uid, vol, memory), true
+		}
+	}
+	if reread {
+		_ = o.scanner.refresh() // so that it is again the later of the two; a failure is reported there
+	}
+	return o.observeOnce(ctx, vol, memory, pods, true)
 }
 
-func (o *observer) view(uid string) podView {
+// outdatedBy reports whether the containers' tables may lack a mount that concerns these target paths.
+func (p podView) outdatedBy(targets []attribution.Target) bool {
+	return len(p.containers) > 0 && !attribution.SameMounts(p.readFor, targets)
+}
+
+func (o *observer) view(uid string, vol *tracked, memory *checkMemory) podView {
 	pod := podView{User: observed.User{PodState: o.podState(uid), Processes: o.pods.Get(uid)}}
 	if o.opts.PodStarted != nil {
 		pod.Started = o.opts.PodStarted(uid)
@@ -75,7 +92,10 @@ func (o *observer) view(uid string) podView {
 	case pod.Processes.Hidden || (!o.seesNode && len(pod.Processes.Containers) == 0):
 		pod.OutOfReach = event.ContainersHidden
 	}
-	pod.containers = attribution.ReadContainers(pod.Processes)
+	if len(pod.Processes.Containers) > 0 {
+		known := o.inventory.pod(uid, vol, memory.checkpoint.Restore)
+		pod.containers, pod.readFor = known.ReadContainers(pod.Processes), known.Targets
+	}
 	return pod
 }
 

@@ -19,17 +19,24 @@ type scanner struct {
 	outdated atomic.Bool
 	// retryAtTick is true if that is so at each poll.
 	retryAtTick atomic.Bool
-	stamp       mount.Stamp
-	watch       *degraded.Watch
+	// cost is how long the last reading took, in nanoseconds.
+	cost  atomic.Int64
+	stamp mount.Stamp
+	watch *degraded.Watch
+	// putOff is when refreshPaced began to leave the reading to a repair.
+	putOff time.Time
 
 	mu        sync.Mutex // guards the rest, and is held for a whole reading
+	table     mount.Index
 	discovery discovery
 	began     time.Time
 }
 
 // refresh reads the table unless it is as it was. Callers that wait together share one reading.
-func (s *scanner) refresh() error {
-	asked := time.Now()
+func (s *scanner) refresh() error { return s.refreshSince(time.Now()) }
+
+// refreshSince is refresh for a caller who has waited since asked.
+func (s *scanner) refreshSince(asked time.Time) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.began.After(asked) || (!s.outdated.Swap(false) && !s.stamp.Changed()) {
@@ -38,16 +45,34 @@ func (s *scanner) refresh() error {
 	began := time.Now()
 	s.wanted.Clear()
 	s.stamp.Renew()
-	table, err := mount.ReadTable(mount.OwnTable)
+	changed, err := s.table.Read(mount.OwnTable)
 	if s.watch.Note(err); err != nil {
 		s.stamp.Close() // nothing is known of the table
 		return err
 	}
 	s.began = began
-	reading := reading{table: table, stacks: table.Visible()}
+	s.cost.Store(int64(time.Since(began)))
+	reading := reading{table: &s.table, changed: changed}
 	retry := s.discovery.discover(s.inventory, &reading)
 	s.retryAtTick.Store(s.inventory.apply(reading) || retry)
 	return nil
+}
+
+// repairTime is about the longest that a quick driver's repair takes.
+const repairTime = 250 * time.Millisecond
+
+// refreshPaced follows a hint. During a repair it holds back for a moment: the changes are likely
+// to be the repair's own, which ends with a reading. Only one goroutine may call it.
+func (s *scanner) refreshPaced(repairing bool) {
+	if s.putOff.IsZero() {
+		s.putOff = time.Now()
+	}
+	if repairing && time.Since(s.putOff) < repairTime {
+		s.wanted.Send()
+		return
+	}
+	s.putOff = time.Time{}
+	_ = s.refresh() // a failure is reported there
 }
 
 // refreshAtTick also reads a table in which something can change unnoticed.

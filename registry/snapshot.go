@@ -54,12 +54,30 @@ func (inv *inventory) snapshot(vol *tracked, restore func(*observed.Record), has
 	}
 	for _, r := range vol.records {
 		if s.targets[r.Pod] == nil && (hasContainers(r.Pod) || len(r.SubPaths) > 0) {
-			for _, sibling := range inv.byPod[r.Pod] {
-				s.targets[r.Pod] = append(s.targets[r.Pod], attribution.Target{Record: sibling.Record, Staging: sibling.tracked.staging()})
-			}
+			s.targets[r.Pod] = inv.targets(r.Pod)
 		}
 	}
 	return s
+}
+
+// targets copies the target paths of all a pod's volumes. The caller holds mu.
+func (inv *inventory) targets(uid string) (targets []attribution.Target) {
+	for _, r := range inv.byPod[uid] {
+		targets = append(targets, attribution.Target{Record: r.Record, Staging: r.tracked.staging()})
+	}
+	return targets
+}
+
+// pod returns what attribution needs to read a pod's containers. It first lets restore add to the volume's records.
+func (inv *inventory) pod(uid string, vol *tracked, restore func(*observed.Record)) attribution.Pod {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	for _, r := range inv.byPod[uid] {
+		if r.tracked == vol {
+			restore(&r.Record)
+		}
+	}
+	return attribution.Pod{Targets: inv.targets(uid), Owners: inv.table.owners}
 }
 
 func (inv *inventory) generation() int {
@@ -71,6 +89,7 @@ func (inv *inventory) generation() int {
 // commit copies what a check has learnt to the records, and returns the paths that are in use.
 // The caller holds mu.
 func (inv *inventory) commit(vol *tracked, s snapshot) (inUse []*observed.Path) {
+	vol.fuse = nil
 	for _, p := range s.paths {
 		r := s.live[p]
 		if inv.records[r.Resolved] != r {

@@ -7,6 +7,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/csi-medic/csi-medic/internal/degraded"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
@@ -26,6 +27,7 @@ type Volumes struct {
 	scheduler *scheduler
 	checker   *checker
 	pods      proc.Pods
+	cohort    cohort
 
 	tick, containersChanged pace.Signal
 	started                 chan struct{}
@@ -85,8 +87,8 @@ func (v *Volumes) Run(ctx context.Context) {
 	v.scheduler.start(ctx)
 	var loops sync.WaitGroup
 	loops.Go(func() { v.followTicks(ctx) })
-	loops.Go(func() { pace.Run(ctx, v.scanner.wanted, func() { _ = v.scanner.refresh() }) }) // a failure is reported there
-	loops.Go(func() { pace.Run(ctx, v.containersChanged, v.findContainers) })
+	loops.Go(func() { pace.Run(ctx, v.scanner.wanted, func() { v.scanner.refreshPaced(v.cohort.active()) }) })
+	loops.Go(func() { pace.Run(ctx, v.containersChanged, func() { v.containersFound(v.pods.Glance()) }) })
 	watcher.Run(ctx, watcher.Options{
 		Mounts: true, PollInterval: v.opts.PollInterval, PollOnly: v.opts.PollOnly, Events: v.opts.Events,
 	}, v.takeHint)
@@ -128,14 +130,28 @@ func (v *Volumes) followTicks(ctx context.Context) {
 	}
 }
 
-func (v *Volumes) findContainers() {
-	changed, _ := v.pods.Refresh() // the next hint or tick tries again
+func (v *Volumes) findContainers() { v.containersFound(v.pods.Refresh()) }
+
+// containersFound takes the result of a sweep. After an error, the next hint or tick tries again.
+func (v *Volumes) containersFound(changed []string, _ error) {
 	for _, uid := range changed {
 		v.inventory.wakePod(uid)
 	}
 	if len(changed) > 0 {
 		v.scanner.podsChanged(changed)
 	}
+}
+
+// catchUp is for the holder of a lease. It reads the mount table if that has changed, and the processes if asked to.
+func (v *Volumes) catchUp(ctx context.Context, processes bool) error {
+	asked := time.Now()
+	if processes || v.scanner.stamp.Changed() {
+		v.cohort.gather(ctx, time.Duration(v.scanner.cost.Load()))
+	}
+	if processes {
+		v.containersFound(v.pods.RefreshSince(asked))
+	}
+	return cmp.Or(context.Cause(ctx), v.scanner.refreshSince(asked))
 }
 
 func (v *Volumes) podRuns(uid string) bool {

@@ -103,11 +103,27 @@ func (w *fuseWatch) followCloses(ctx context.Context) {
 	}
 }
 
-func (w *fuseWatch) hintUnfollowed() {
+func (w *fuseWatch) hintUnfollowed() { w.give(w.unfollowed()) }
+
+func (w *fuseWatch) unfollowed() Hint {
 	w.mu.Lock()
-	followed := slices.Collect(maps.Values(w.handles))
-	w.mu.Unlock()
-	w.give(Hint{Kind: FUSEClosed, devices: followed, allBut: true})
+	defer w.mu.Unlock()
+	return Hint{Kind: FUSEClosed, devices: slices.Sorted(maps.Values(w.handles)), allBut: true}
+}
+
+// ended gives the hint for a daemon's exit. It takes the close that came with it
+// first, which would otherwise be a second hint about the same filesystems.
+func (w *fuseWatch) ended(pid int) {
+	var others Hint
+	closed := w.nodes.takeCloses()
+	if closed {
+		others = w.unfollowed()
+	}
+	w.drop(func(h proc.FUSEHandle) bool { return h.PID == pid })
+	if closed {
+		w.give(others)
+		w.sweep.Send()
+	}
 }
 
 // findDaemons reads new processes. It reports whether it found another /dev/fuse to watch.
@@ -119,7 +135,7 @@ func (w *fuseWatch) findDaemons() (newNode bool) {
 		}
 	}
 	watch(w.nodes.watch("/dev/fuse"))
-	_, err := w.census.Sweep(func(pid int) (settled bool) {
+	_, err := w.census.Glance(func(pid int) (settled bool) {
 		watch(w.nodes.watchContainer(pid))
 		for _, handle := range proc.FUSEHandles(pid) {
 			watch(w.nodes.watch(handle.Path()))
@@ -159,7 +175,7 @@ func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
 		w.exited = true
 		w.mu.Unlock()
 		_ = pidfd.Close()
-		w.drop(func(h proc.FUSEHandle) bool { return h.PID == handle.PID })
+		w.ended(handle.PID)
 		if err != nil {
 			w.fail(err)
 		}
@@ -212,6 +228,7 @@ func (w *fuseWatch) drop(which func(proc.FUSEHandle) bool) {
 	}
 	w.mu.Unlock()
 	if len(devices) > 0 {
+		slices.Sort(devices)
 		w.give(Hint{Kind: FUSEClosed, devices: devices})
 	}
 }

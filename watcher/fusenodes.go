@@ -72,6 +72,21 @@ func (n *fuseNodes) awaitClose() error {
 	return nil
 }
 
+// takeCloses is awaitClose without the wait. It reports whether there were any.
+func (n *fuseNodes) takeCloses() (closed bool) {
+	if raw, err := n.events.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { // it fails only once we are stopping
+			var events [4096]byte
+			size, _ := unix.Read(int(fd), events[:])
+			closed = size > 0
+		})
+	}
+	if closed {
+		n.closed.Store(true)
+	}
+	return closed
+}
+
 func (n *fuseNodes) closedSinceAsked() bool { return n.closed.Swap(false) }
 
 func (n *fuseNodes) close() { _ = n.events.Close() }

@@ -27,12 +27,13 @@ type Hint struct {
 	// the directory itself, as Options.Dirs spells it.
 	Path string
 
-	// A FUSEClosed hint is about the listed devices, or about all but those.
+	// A FUSEClosed hint is about the listed devices, or about all but those. They are in order.
 	devices []uint64
 	allBut  bool
 }
 
 // Concerns reports whether a FUSEClosed hint may be about the filesystem with this device number.
 func (h Hint) Concerns(device uint64) bool {
-	return slices.Contains(h.devices, device) != h.allBut
+	_, listed := slices.BinarySearch(h.devices, device)
+	return listed != h.allBut
 }

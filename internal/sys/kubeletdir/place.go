@@ -63,6 +63,11 @@ func TargetSuffix(pod, name string) string {
 	return "/" + pod + "/volumes/kubernetes.io~csi/" + name + "/mount"
 }
 
+// SubPathsDir holds kubelet's binds of the subPaths of a pod's volume.
+func SubPathsDir(dir, pod, name string) string {
+	return dir + "/pods/" + pod + "/volume-subpaths/" + name
+}
+
 // StagingPath is what kubelet gives a driver that stages, even one that mounts nothing there.
 func StagingPath(dir, driver, handle string) string {
 	return filepath.Join(dir, "plugins/kubernetes.io/csi", driver, fmt.Sprintf("%x", sha256.Sum256([]byte(handle))), "globalmount")

@@ -16,12 +16,9 @@ type Stack struct {
 // Visible returns the mounts that their paths lead to, in the table's order. It
 // leaves out those that lie under another, at the same path or at one above.
 func (t Table) Visible() []Stack {
-	tree := tree{table: t, byID: make(map[int]int, len(t)), places: make(map[place]struct{}, len(t))}
-	for i, e := range t {
-		tree.byID[e.ID] = i
-		if e.ID != e.Parent {
-			tree.places[place{e.Parent, e.Path}] = struct{}{}
-		}
+	tree := newTree(len(t))
+	for i := range t {
+		tree.add(&t[i])
 	}
 	stacks := make([]Stack, 0, len(t))
 	for i := range t {
@@ -38,10 +35,28 @@ type place struct {
 	path   string
 }
 
+// tree says how mounts hang together.
 type tree struct {
-	table  Table
-	byID   map[int]int
-	places map[place]struct{}
+	byID map[int]*Entry
+	// places counts the mounts at each.
+	places map[place]int
+}
+
+func newTree(size int) tree { return tree{make(map[int]*Entry, size), make(map[place]int, size)} }
+
+func (t tree) add(e *Entry) {
+	if t.byID[e.ID] = e; e.ID != e.Parent {
+		t.places[place{e.Parent, e.Path}]++
+	}
+}
+
+func (t tree) remove(e *Entry) {
+	delete(t.byID, e.ID)
+	if at := (place{e.Parent, e.Path}); e.ID != e.Parent {
+		if t.places[at]--; t.places[at] == 0 {
+			delete(t.places, at)
+		}
+	}
 }
 
 // stack describes the pile that has top as its highest mount, unless top is hidden.
@@ -51,12 +66,11 @@ func (t tree) stack(top *Entry) (_ Stack, visible bool) {
 	}
 	stack := Stack{Entry: *top, Layers: 1}
 	// Mount IDs are reused, so a table read during churn can hold a cycle.
-	for e, steps := top, 0; steps < len(t.table); steps++ {
-		i, ok := t.byID[e.Parent]
+	for e, steps := top, 0; steps < len(t.byID); steps++ {
+		parent, ok := t.byID[e.Parent]
 		if !ok || e.Parent == e.ID {
 			break
 		}
-		parent := &t.table[i]
 		if parent.Path == top.Path {
 			stack.Layers++
 			stack.Stacked = stack.Stacked || startsGroup(*top, *parent)

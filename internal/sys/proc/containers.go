@@ -56,16 +56,29 @@ type process struct {
 
 // Refresh reads the processes that are new, and returns the UIDs of the pods
 // whose containers changed. Callers that wait together share one sweep.
-func (p *Pods) Refresh() (changed []string, err error) {
-	asked := time.Now()
+func (p *Pods) Refresh() (changed []string, err error) { return p.RefreshSince(time.Now()) }
+
+// RefreshSince is Refresh for a caller who has waited since asked.
+func (p *Pods) RefreshSince(asked time.Time) (changed []string, err error) {
 	p.sweeping.Lock()
 	defer p.sweeping.Unlock()
 	if p.swept.After(asked) {
 		return nil, nil
 	}
 	p.swept = time.Now()
+	return p.update(p.census.Sweep)
+}
+
+// Glance is Refresh with the cost and the limits of Census.Glance.
+func (p *Pods) Glance() (changed []string, err error) {
+	p.sweeping.Lock()
+	defer p.sweeping.Unlock()
+	return p.update(p.census.Glance)
+}
+
+func (p *Pods) update(sweep func(visit func(pid int) bool) (ended []int, err error)) (changed []string, err error) {
 	pods := map[string]struct{}{}
-	ended, err := p.census.Sweep(func(pid int) bool {
+	ended, err := sweep(func(pid int) bool {
 		p.set(pid, readProcess(pid), pods)
 		return false // it may yet mount, and exec
 	})
@@ -150,7 +163,7 @@ func (p *Pods) set(pid int, now process, changed map[string]struct{}) {
 // hasTwin reports whether the index has a process that stands for the same running container.
 func (p *Pods) hasTwin(of process) bool {
 	for pid := range p.byPod[of.pod] {
-		if other := p.processes[pid]; other.namespace == of.namespace && other.execed {
+		if other := p.processes[pid]; other.namespace == of.namespace && other.cgroup == of.cgroup && other.execed {
 			return true
 		}
 	}

@@ -24,6 +24,10 @@ func numbered(dir string, limit int) ([]int, error) {
 	}
 	defer file.Close()
 	names, err := file.Readdirnames(limit)
+	return numbersAmong(names), err
+}
+
+func numbersAmong(names []string) []int {
 	numbers := make([]int, 0, len(names))
 	for _, name := range names {
 		if name[0] <= '9' {
@@ -32,13 +36,15 @@ func numbered(dir string, limit int) ([]int, error) {
 			}
 		}
 	}
-	return numbers, err
+	return numbers
 }
 
 // read returns a small file, or "" if its process is gone. It takes half the
 // system calls of os.ReadFile, which counts when it runs for each process.
-func read(pid int, name string) string {
-	fd, err := unix.Open(Path(pid, name), unix.O_RDONLY|unix.O_CLOEXEC, 0)
+func read(pid int, name string) string { return readSmall(Path(pid, name)) }
+
+func readSmall(path string) string {
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		return ""
 	}

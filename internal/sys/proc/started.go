@@ -11,14 +11,27 @@ import (
 // tick is the unit of a process's start time, on every architecture that Kubernetes runs on.
 const tick = 10 * time.Millisecond
 
+func sinceBoot() time.Duration {
+	var boot unix.Timespec
+	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &boot) // this clock is always there
+	return time.Duration(boot.Nano())
+}
+
+// ageOf returns how long ago a process started, or 0 if that cannot be read.
+func ageOf(pid int) time.Duration {
+	started, ok := statField(read(pid, "stat"), 22)
+	if !ok {
+		return 0
+	}
+	return max(sinceBoot()-time.Duration(started)*tick, 0)
+}
+
 // FindStartedFor returns a live process that was started at or after the given time, and
 // whose arguments or environment name the path. It returns 0 if there is none.
 //
 // Parentage would not find it: a mount helper forks and leaves, or is started through systemd.
 func FindStartedFor(path string, since time.Time) int {
-	var boot unix.Timespec
-	_ = unix.ClockGettime(unix.CLOCK_BOOTTIME, &boot) // this clock is always there
-	earliest := time.Duration(boot.Nano()) - time.Since(since) - tick
+	earliest := sinceBoot() - time.Since(since) - tick
 	pids, _ := listPIDs()
 	for _, pid := range pids {
 		if started, ok := statField(read(pid, "stat"), 22); !ok || time.Duration(started)*tick < earliest || pid == os.Getpid() {

@@ -3,6 +3,7 @@ package attribution
 import (
 	"cmp"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
@@ -43,6 +44,14 @@ func (s Staging) Unmounted(e mount.Entry) (subPath string, ok bool) {
 	subPath, ok = belowSuffix(e, s.Suffix)
 	// A driver that never mounts there may keep directories of its own below it.
 	return subPath, ok && (s.Top.Type != "" || subPath == ".")
+}
+
+// SameMounts reports whether two views of a pod's target paths agree on what is and was mounted there.
+func SameMounts(a, b []Target) bool {
+	return slices.EqualFunc(a, b, func(a, b Target) bool {
+		return a.Resolved == b.Resolved && a.Mounted == b.Mounted && a.Top == b.Top && a.Former == b.Former &&
+			a.Staging == b.Staging && slices.Equal(a.SubPaths, b.SubPaths)
+	})
 }
 
 // match says that a mount is a copy of part of a target path.

@@ -12,15 +12,16 @@ import (
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
-// Container is a container's mounts at one moment. It has none if they could not be read.
+// Container is a container's mounts at one moment, as far as they concern its pod's volumes. It has none if they could not be read.
 type Container struct {
 	volume.Container
 	PID   int
 	Table mount.Table
 }
 
-// ReadContainers leaves out those that the runtime is still setting up.
-func ReadContainers(pod proc.Pod) []Container {
+// ReadContainers leaves out those that the runtime is still setting up. It needs only Targets and Owners.
+// A container may see every mount of the node, so no more than one whole table is in memory at a time.
+func (p Pod) ReadContainers(pod proc.Pod) []Container {
 	var containers []Container
 	for _, c := range pod.Containers {
 		if c.Starting {
@@ -29,7 +30,7 @@ func ReadContainers(pod proc.Pod) []Container {
 		read := Container{Container: volume.Container{ID: c.ID, Namespace: c.Namespace, PIDs: c.PIDs}}
 		for _, pid := range c.PIDs {
 			if table, err := mount.ReadNamespaceTable(pid); err == nil && len(table) > 0 {
-				read.PID, read.Table = pid, table
+				read.PID, read.Table = pid, p.relevant(c.ID, table)
 				break
 			}
 		}

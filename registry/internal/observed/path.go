@@ -56,7 +56,7 @@ type Copies struct {
 	// Incomplete is true if there was such a container.
 	Incomplete bool
 	Overlays   []Overlay
-	// Visible has each mount of the pod's containers by its ID, and false for one that lies under another.
+	// Visible has, by ID, the mounts of the pod's containers that are or were a volume's, and false for one that lies under another.
 	Visible map[int]bool
 }
 

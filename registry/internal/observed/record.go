@@ -146,18 +146,8 @@ func (h *History) Known(container, path string) (volume.Bind, bool) {
 
 // Update takes in a new reading of the table, in which Former is not set, and reports whether anything is new.
 func (r *Record) Update(now Host) (changed bool) {
-	// Copies, so that the record does not keep the whole table's text alive.
-	if !slices.Equal(r.SubPaths, now.SubPaths) {
-		for i := range now.SubPaths {
-			now.SubPaths[i].Entry = now.SubPaths[i].Copy()
-		}
-		r.SubPaths, changed = now.SubPaths, true
-	}
-	if !slices.Equal(r.Submounts, now.Submounts) {
-		for i := range now.Submounts {
-			now.Submounts[i].Entry = now.Submounts[i].Copy()
-		}
-		r.Submounts, changed = now.Submounts, true
+	if !slices.Equal(r.SubPaths, now.SubPaths) || !slices.Equal(r.Submounts, now.Submounts) {
+		r.SubPaths, r.Submounts, changed = now.SubPaths, now.Submounts, true
 	}
 	if !now.Mounted || (r.Mounted && r.Top == now.Top) {
 		changed = changed || r.Mounted != now.Mounted
@@ -171,7 +161,6 @@ func (r *Record) Update(now Host) (changed bool) {
 		r.Status = Status{}
 	}
 	r.Top, r.Mounted, r.Substitute, r.Link, r.MovedSince = now.Top, true, now.Substitute, now.Link, time.Time{}
-	r.Top.Entry = now.Top.Copy()
 	r.State = r.State.After(MountSeen)
 	return true
 }
