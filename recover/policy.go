@@ -4,16 +4,10 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"maps"
-	"net"
-	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
 
-	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -73,50 +67,6 @@ type Alternative struct {
 	VolumeContext map[string]*string `json:"volumeContext"`
 	// MountOptions replace the options of the same name.
 	MountOptions []string `json:"mountOptions"`
-}
-
-// Validate names the key of each mistake.
-func (p Policy) Validate() error {
-	var errs []error
-	wrong := func(key, problem string) { errs = append(errs, errors.New(key+": "+problem)) }
-	if i := slices.Index(p.Namespaces, ""); i >= 0 {
-		wrong(fmt.Sprintf("namespaces[%d]", i), "is empty")
-	}
-	for _, name := range slices.Sorted(maps.Keys(p.Drivers)) {
-		if mode := p.Drivers[name].Repair; mode != "" && mode != Remount && mode != Containers {
-			wrong("drivers."+name+".repair", fmt.Sprintf("%q is neither %q nor %q", mode, Remount, Containers))
-		}
-		if file := p.Drivers[name].ProbeFile; file != "" && (!filepath.IsLocal(file) || filepath.Clean(file) == ".") {
-			wrong("drivers."+name+".probeFile", fmt.Sprintf("%q is not a file within the volume; give a relative path, such as .healthz", file))
-		}
-		if limit := p.Drivers[name].Hold; limit < 0 {
-			wrong("drivers."+name+".hold", fmt.Sprintf("%v is negative; give a duration, such as 60s", limit))
-		}
-	}
-	for i, rule := range p.Failover {
-		key := fmt.Sprintf("failover[%d]", i)
-		if rule.Driver == "" {
-			wrong(key+".driver", "is missing")
-		}
-		if rule.Volumes == "" {
-			wrong(key+".volumes", `is missing; "*" matches every volume of the driver`)
-		}
-		if len(rule.Alternatives) == 0 && !rule.AllowPendingWrites {
-			wrong(key+".alternatives", "is empty")
-		}
-		for j, alt := range rule.Alternatives {
-			key := fmt.Sprintf("%s.alternatives[%d]", key, j)
-			if len(alt.VolumeContext) == 0 && len(alt.MountOptions) == 0 {
-				wrong(key, "changes nothing; give volumeContext or mountOptions")
-			}
-			if host, port, err := net.SplitHostPort(alt.Address); alt.Address != "" && (err != nil || host == "" || port == "") {
-				wrong(key+".address", fmt.Sprintf("%q is not HOST:PORT", alt.Address))
-			} else if mount.IsTunnel(alt.Address) {
-				wrong(key+".address", "is a loopback address, whose answer says nothing of a server")
-			}
-		}
-	}
-	return errors.Join(errs...)
 }
 
 // Matches reports whether the rule applies to a volume.

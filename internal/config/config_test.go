@@ -82,6 +82,30 @@ func TestMistakeNamesItsKey(t *testing.T) {
 		"paused: false\n---\npaused: true": "more than one YAML document",
 		"failover: [{volumes: x}]":         "failover[0].driver: is missing; failover[0].alternatives: is empty",
 
+		"a: &a [*a]":                                  "line 1: alias *a is inside what it names",
+		"drivers: {d: {<<: 1}}":                       "line 1: << takes a mapping",
+		"drivers: {[d]: {}}":                          "line 1: a key must be text",
+		"namespaces: [Team-A, 'a,b', 'team-*']":       `namespaces[2]: "team-*" cannot be a namespace's name`,
+		"drivers: {'*': {neverUnpublish: true}}":      `drivers: "*" cannot be a driver's name`,
+		"drivers: {d: {probeFile: dir/}}":             `probeFile: "dir/" is not a file`,
+		`drivers: {d: {probeFile: "a\0"}}`:            "is not a file",
+		"failover: [{driver: 'efs.*', volumes: '*'}]": `failover[0].driver: "efs.*" cannot be a driver's name`,
+
+		"failover: [{driver: d, volumes: 'fs-*', allowPendingWrites: true}, {driver: d, volumes: fs-1*, allowPendingWrites: true}]": "failover[1]: never applies, since failover[0]",
+
+		fmt.Sprintf(rule, "{address: 'nas:65536', mountOptions: [a]}"):    `"65536" is not a TCP port`,
+		fmt.Sprintf(rule, "{address: 'nas:0', mountOptions: [a]}"):        `"0" is not a TCP port`,
+		fmt.Sprintf(rule, "{address: 'nas:/export', mountOptions: [a]}"):  `"/export" is not a TCP port`,
+		fmt.Sprintf(rule, "{address: '10.0.2.256:1', mountOptions: [a]}"): "neither an IP address nor a host's name",
+		fmt.Sprintf(rule, "{address: 'my nas:1', mountOptions: [a]}"):     "neither an IP address nor a host's name",
+		fmt.Sprintf(rule, "{address: '0.0.0.0:1', mountOptions: [a]}"):    "is not one server's address",
+		fmt.Sprintf(rule, "{address: 'LocalHost.:1', mountOptions: [a]}"): "is a loopback",
+		fmt.Sprintf(rule, "{mountOptions: ['']}"):                         `mountOptions[0]: "" is not NAME or NAME=VALUE`,
+		fmt.Sprintf(rule, "{mountOptions: ['-o hard']}"):                  "is not NAME or NAME=VALUE",
+		fmt.Sprintf(rule, "{mountOptions: ['hard, vers=4']}"):             "is not NAME or NAME=VALUE",
+		fmt.Sprintf(rule, "{volumeContext: {'': x}}"):                     `volumeContext: "" cannot be a key`,
+		fmt.Sprintf(rule, "{mountOptions: [a]}, {mountOptions: [a]}"):     "alternatives[1]: makes the same requests as alternatives[0]",
+
 		fmt.Sprintf(rule, "{host: x}"):                                   `unknown field "failover[0].alternatives[0].host"`,
 		fmt.Sprintf(rule, "{address: 10.0.2.5, mountOptions: [a]}"):      "failover[0].alternatives[0].address: \"10.0.2.5\" is not HOST:PORT",
 		fmt.Sprintf(rule, "{address: '127.0.0.1:1', mountOptions: [a]}"): "failover[0].alternatives[0].address: is a loopback",
@@ -100,6 +124,57 @@ func TestFileOverOneMiBIsRefused(t *testing.T) {
 	require.NoError(t, err)
 	_, err = Load("/dev/zero")
 	assert.ErrorContains(t, err, "larger than 1 MiB")
+}
+
+func TestMergedKeysYieldToOwnAndEarlierOnes(t *testing.T) {
+	got, err := load(t, `
+drivers:
+  a: &base {repair: remount, neverUnpublish: yes, probeFile: 2024-01-01}
+  b: &other {repair: containers, hold: 1m}
+  after: {<<: *base, repair: containers}
+  before: {repair: containers, <<: *base}
+  both: {<<: [*base, *other], probeFile: "no"}
+`)
+	require.NoError(t, err)
+	overridden := repair.DriverPolicy{Repair: repair.Containers, NeverUnpublish: true, ProbeFile: "2024-01-01"}
+	assert.Equal(t, overridden, got.Drivers["after"])
+	assert.Equal(t, overridden, got.Drivers["before"])
+	assert.Equal(t, repair.DriverPolicy{Repair: repair.Remount, NeverUnpublish: true, ProbeFile: "no", Hold: event.Duration(time.Minute)}, got.Drivers["both"])
+}
+
+func TestUnusualValuesThatMeanSomethingAreAccepted(t *testing.T) {
+	_, err := load(t, `
+failover:
+- {driver: Nfs_1.example, volumes: "fs-?", allowPendingWrites: true}
+- {driver: other, volumes: "*", allowPendingWrites: true}
+- driver: Nfs_1.example
+  volumes: "fs-*"
+  alternatives:
+  - {address: "[fe80::1%eth0]:2049", mountOptions: ['context="u:r:t:s0:c1,c2"', "hard,vers=4.1", "username=Ann Lee"]}
+  - {address: "NAS_2.example.:https", volumeContext: {"a/b": ""}}
+`)
+	assert.NoError(t, err)
+}
+
+func TestFileThatGrowsWhenItIsReadIsRefused(t *testing.T) {
+	laughs := "a0: &a0 [x]\n"
+	for i := range 60 {
+		laughs += fmt.Sprintf("a%d: &a%[1]d [*a%d, *a%[2]d]\n", i+1, i)
+	}
+	for name, text := range map[string]string{
+		"aliases of a long string": "namespaces: [&a " + strings.Repeat("x", 50_000) + strings.Repeat(", *a", 2000) + "]",
+		"aliases of aliases":       laughs,
+		"a list of nothing":        "namespaces: [" + strings.Repeat("a,", 500_000) + "]",
+	} {
+		_, err := load(t, text)
+		assert.ErrorContains(t, err, "is too large", name)
+	}
+}
+
+func TestThousandsOfMistakesMakeAShortError(t *testing.T) {
+	_, err := load(t, "namespaces: ["+strings.Repeat("A,", 5000)+"]")
+	require.ErrorContains(t, err, "namespaces[0]")
+	assert.Less(t, len(err.Error()), 2*maxComplaint)
 }
 
 func TestBadReloadKeepsTheOldPolicy(t *testing.T) {

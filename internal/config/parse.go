@@ -1,7 +1,6 @@
 package config
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,16 +9,19 @@ import (
 	"reflect"
 	"strings"
 
-	rawyaml "go.yaml.in/yaml/v2"
 	strictjson "sigs.k8s.io/json"
-	"sigs.k8s.io/yaml"
 
+	"github.com/csi-medic/csi-medic/internal/printable"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// maxSize is the size of the largest file that is read.
-const maxSize = 1 << 20
+const (
+	// maxSize is the size of the largest file that is read.
+	maxSize = 1 << 20
+	// maxComplaint keeps ConfigRejected within the 16 KiB at which container runtimes split a line.
+	maxComplaint = 2000
+)
 
 // Load reads and checks a configuration file.
 func Load(path string) (repair.Policy, error) {
@@ -51,7 +53,11 @@ func parseFile(path string, text []byte) (repair.Policy, error) {
 	if err != nil {
 		err = errors.Join(err, pasted(text))
 		// One line, however many mistakes.
-		return repair.Policy{}, fmt.Errorf("configuration %s: %s", path, strings.NewReplacer(":\n ", ":", "\n", "; ").Replace(err.Error()))
+		complaint := strings.ReplaceAll(err.Error(), "\n", "; ")
+		if len(complaint) > maxComplaint {
+			complaint = strings.ToValidUTF8(complaint[:maxComplaint], "") + "..."
+		}
+		return repair.Policy{}, fmt.Errorf("configuration %s: %s", path, printable.Escape(complaint))
 	}
 	return policy, nil
 }
@@ -69,11 +75,8 @@ func pasted(text []byte) error {
 }
 
 func parse(text []byte) (policy repair.Policy, err error) {
-	asJSON, err := yaml.YAMLToJSONStrict(text)
+	asJSON, err := toJSON(text)
 	if err != nil {
-		return policy, err
-	}
-	if err := refuseSecondDocument(text); err != nil {
 		return policy, err
 	}
 	unknown, err := strictjson.UnmarshalStrict(asJSON, &policy)
@@ -84,19 +87,6 @@ func parse(text []byte) (policy repair.Policy, err error) {
 		return policy, err
 	}
 	return policy, policy.Validate()
-}
-
-// refuseSecondDocument keeps settings after a "---" from being lost without a word.
-func refuseSecondDocument(text []byte) error {
-	decoder := rawyaml.NewDecoder(bytes.NewReader(text))
-	for n := 0; ; n++ {
-		var document rawyaml.MapSlice
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) || (n == 0 && err != nil) {
-			return nil
-		} else if n > 0 && (err != nil || len(document) > 0) {
-			return errors.New(`there is more than one YAML document; remove the "---" between them`)
-		}
-	}
 }
 
 func explain(wrong *json.UnmarshalTypeError) error {
