@@ -30,7 +30,8 @@ type Result struct {
 	Reason event.Reason
 	Err    error
 	Usage  Usage
-	// Began is when the server was asked, which for a hang may be long ago.
+	// Began is when the server was asked, which for a hang may be long ago. Neither
+	// it nor Took counts the time for which this process was stopped.
 	Began time.Time
 	Took  time.Duration
 }
@@ -66,25 +67,28 @@ func (p *Prober) Probe(ctx context.Context, target Target, hooks Hooks) Result {
 	if hooks.Released != nil {
 		released = sync.OnceFunc(hooks.Released)
 	}
-	call, finish := p.outstanding.Join(target)
+	call, finish := p.outstanding.Join(target, p.timeout)
 	if finish == nil {
 		released()
 	} else {
 		go func() { // it ends with the call, which no context can cut short
 			usage, err := p.probe(target, released)
 			released()
-			result := Result{Reason: reasonFor(err), Err: err, Usage: usage, Began: call.Began, Took: time.Since(call.Began)}
+			result := Result{Reason: reasonFor(err), Err: err, Usage: usage}
+			result.Began, result.Took = call.Age()
 			if finish(result); result.Took >= p.timeout {
 				hooks.late(result)
 			}
 		}()
 	}
-	if result, finished := call.Wait(ctx, p.timeout); finished {
+	if result, finished := call.Wait(ctx); finished {
 		return result
-	} else if ctx.Err() != nil {
-		return Result{Err: context.Cause(ctx), Began: call.Began}
 	}
-	return Result{Reason: event.Unresponsive, Err: fmt.Errorf("no answer within %v", p.timeout), Began: call.Began, Took: time.Since(call.Began)}
+	began, took := call.Age()
+	if ctx.Err() != nil {
+		return Result{Err: context.Cause(ctx), Began: began}
+	}
+	return Result{Reason: event.Unresponsive, Err: fmt.Errorf("no answer within %v", p.timeout), Began: began, Took: took}
 }
 
 func (h Hooks) late(result Result) {

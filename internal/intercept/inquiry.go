@@ -47,7 +47,7 @@ func (q *inquiries) start(ctx context.Context, key question, ask func(context.Co
 	if q.stopped {
 		return nil
 	}
-	call, finish := q.outstanding.Join(key)
+	call, finish := q.outstanding.Join(key, answerWait)
 	if finish == nil {
 		return call
 	}
@@ -70,7 +70,7 @@ func (q *inquiries) start(ctx context.Context, key question, ask func(context.Co
 // await waits for what is left of answerWait. A nil inquiry has no answer.
 func await(ctx context.Context, asked *inquiry) ([]byte, error) {
 	if asked != nil {
-		if a, finished := asked.Wait(ctx, answerWait); finished {
+		if a, finished := asked.Wait(ctx); finished {
 			return a.reply, a.err
 		}
 	}

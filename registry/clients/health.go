@@ -10,6 +10,7 @@ import (
 	"google.golang.org/grpc/status"
 	"sigs.k8s.io/secrets-store-csi-driver/provider/v1alpha1"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -72,7 +73,7 @@ func (h *providerHealth) checkAll() {
 }
 
 func (h *providerHealth) check(conn *connection) error {
-	ctx, cancel := context.WithTimeout(conn.evicted, h.timeout)
+	ctx, cancel := awake.WithTimeout(conn.evicted, h.timeout)
 	defer cancel()
 	_, err := v1alpha1.NewCSIDriverProviderClient(conn.grpc).Version(ctx, &v1alpha1.VersionRequest{Version: "v1alpha1"})
 	if status.Code(err) == codes.Unimplemented {

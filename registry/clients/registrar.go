@@ -8,6 +8,7 @@ import (
 	"github.com/cenkalti/backoff/v4"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
@@ -79,7 +80,7 @@ func askRegistrar(ctx context.Context, path string) (*registration.PluginInfo, e
 		return nil, err
 	}
 	defer conn.close()
-	ctx, cancel := context.WithTimeout(ctx, registrarTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, registrarTimeout)
 	defer cancel()
 	return registration.NewRegistrationClient(conn.grpc).GetInfo(ctx, &registration.InfoRequest{})
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"sync"
 	"time"
+
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 )
 
 // Group holds the calls under way. Its zero value is ready for use.
@@ -14,15 +16,15 @@ type Group[Key comparable, Result any] struct {
 
 // Call is one call, under way or finished.
 type Call[Result any] struct {
-	Began time.Time
-
-	done   chan struct{}
-	result Result
+	clock         *awake.Stopwatch
+	done, overdue chan struct{}
+	result        Result
 }
 
 // Join returns the key's call. If none was under way it also returns finish:
 // the caller must then do the work, and call finish once with its result.
-func (g *Group[Key, Result]) Join(key Key) (call *Call[Result], finish func(Result)) {
+// The call is overdue after timeout, which leaves out the pauses of this process.
+func (g *Group[Key, Result]) Join(key Key, timeout time.Duration) (call *Call[Result], finish func(Result)) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if call = g.calls[key]; call != nil {
@@ -31,9 +33,11 @@ func (g *Group[Key, Result]) Join(key Key) (call *Call[Result], finish func(Resu
 	if g.calls == nil {
 		g.calls = map[Key]*Call[Result]{}
 	}
-	call = &Call[Result]{Began: time.Now(), done: make(chan struct{})}
+	call = &Call[Result]{done: make(chan struct{}), overdue: make(chan struct{})}
+	call.clock = awake.AfterFunc(timeout, func() { close(call.overdue) })
 	g.calls[key] = call
 	return call, func(result Result) {
+		call.clock.Stop()
 		call.result = result
 		g.mu.Lock()
 		delete(g.calls, key)
@@ -42,14 +46,17 @@ func (g *Group[Key, Result]) Join(key Key) (call *Call[Result], finish func(Resu
 	}
 }
 
-// Wait waits until the call is finished, ctx ends, or timeout has passed since
-// the call began. A result that is there is returned however late it is fetched.
-func (c *Call[Result]) Wait(ctx context.Context, timeout time.Duration) (result Result, finished bool) {
-	overdue := time.NewTimer(timeout - time.Since(c.Began))
-	defer overdue.Stop()
+// Age returns when the call began and how long it has taken, both as if this process had never paused.
+func (c *Call[Result]) Age() (began time.Time, took time.Duration) {
+	return c.clock.Began(), c.clock.Elapsed()
+}
+
+// Wait waits until the call is finished or overdue, or ctx ends.
+// A result that is there is returned however late it is fetched.
+func (c *Call[Result]) Wait(ctx context.Context) (result Result, finished bool) {
 	select {
 	case <-c.done:
-	case <-overdue.C:
+	case <-c.overdue:
 	case <-ctx.Done():
 	}
 	select {

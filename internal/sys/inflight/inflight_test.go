@@ -12,23 +12,24 @@ import (
 func TestCallersShareOneCallAndItsDeadline(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var group Group[string, int]
-		first, finish := group.Join("a")
+		first, finish := group.Join("a", 3*time.Second)
 		require.NotNil(t, finish)
 		time.Sleep(time.Second)
-		second, again := group.Join("a")
+		second, again := group.Join("a", 3*time.Second)
 		assert.Nil(t, again)
-		_, other := group.Join("b")
+		_, other := group.Join("b", 3*time.Second)
 		assert.NotNil(t, other)
 
-		_, finished := second.Wait(t.Context(), 3*time.Second)
+		_, finished := second.Wait(t.Context())
 		assert.False(t, finished)
-		assert.Equal(t, 3*time.Second, time.Since(first.Began))
+		began, _ := first.Age()
+		assert.Equal(t, 3*time.Second, time.Since(began))
 
 		finish(7)
-		result, finished := second.Wait(t.Context(), 3*time.Second)
+		result, finished := second.Wait(t.Context())
 		assert.True(t, finished)
 		assert.Equal(t, 7, result)
-		_, next := group.Join("a")
+		_, next := group.Join("a", 3*time.Second)
 		assert.NotNil(t, next)
 	})
 }

@@ -6,19 +6,20 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 )
 
 // Call runs do on a goroutine of its own, which it leaves behind if ctx ends or the time is up.
 // who names what is waited for, in the error.
 func Call(ctx context.Context, limit time.Duration, who string, do func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, limit)
+	ctx, cancel := awake.WithTimeout(ctx, limit)
 	defer cancel()
-	end, _ := ctx.Deadline()
 	done := make(chan error, 1)
 	go func() { done <- do(ctx) }()
 	select {
 	case err := <-done:
-		if err == nil || (ctx.Err() == nil && time.Now().Before(end)) {
+		if end, _ := ctx.Deadline(); err == nil || (ctx.Err() == nil && time.Now().Before(end)) {
 			return err
 		}
 		<-ctx.Done() // a driver's timer for the same deadline may fire before ours

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/server"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -47,7 +48,7 @@ func (h *Holder) step(ctx context.Context, id volume.ID, from server.Phase, begi
 	begun := slices.DeleteFunc(slices.Clone(hv.connections), func(c *connection) bool {
 		return c.Phase != from || c.leaving || (c.death != nil && !c.layout.note(hv.view, c.device)) || !begin(c)
 	})
-	ctx, cancel := context.WithTimeout(ctx, stepTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, stepTimeout)
 	defer cancel()
 	for ctx.Err() == nil && slices.ContainsFunc(begun, func(c *connection) bool { return c.Phase == from }) {
 		changed := h.changed

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/registry/internal/observed"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -111,7 +112,7 @@ func (s *search) run(ctx context.Context, pod proc.Pod, mounts map[int]uint64) (
 		s.busy.Store(false)
 		done <- r
 	}()
-	ctx, cancel := context.WithTimeout(ctx, searchTimeout)
+	ctx, cancel := awake.WithTimeout(ctx, searchTimeout)
 	defer cancel()
 	select {
 	case r := <-done:

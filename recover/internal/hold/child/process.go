@@ -8,6 +8,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 )
@@ -44,8 +45,8 @@ func Start(report func(Report), ended func()) (*Process, error) {
 	})
 	go p.send(input)
 	go func() {
-		silence := time.AfterFunc(silenceLimit, p.Kill)
-		for decoder := gob.NewDecoder(output); ; silence.Reset(silenceLimit) {
+		silence := awake.AfterFunc(silenceLimit, p.Kill)
+		for decoder := gob.NewDecoder(output); ; silence.Restart() {
 			var r Report
 			if decoder.Decode(&r) != nil {
 				break
