@@ -3,6 +3,7 @@ package clients
 import (
 	"context"
 	"errors"
+	"net"
 	"slices"
 	"sync"
 	"time"
@@ -36,6 +37,8 @@ type Options struct {
 	// service config with a retry policy. The cache overrides a dialer, transport
 	// credentials and an idle timeout, and a service config's waitForReady.
 	DialOptions []grpc.DialOption
+	// WrapConn, if set, is given each connection before gRPC, to count or trace its bytes.
+	WrapConn func(net.Conn) net.Conn
 	// WaitForReady makes Get succeed for a name that has a socket or has answered
 	// before, even if it is down now. Calls then wait until it answers, as in gRPC.
 	WaitForReady bool

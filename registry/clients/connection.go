@@ -19,6 +19,7 @@ import (
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
 )
 
@@ -67,20 +68,20 @@ func dial(ctx context.Context, path string, opts Options) (*connection, error) {
 		return nil, errStandIn
 	}
 	conn := &connection{unix: raw, opened: time.Now()}
-	if err := conn.handshake(ctx, opts.DialOptions); err != nil {
+	if err := conn.handshake(ctx, opts); err != nil {
 		conn.close()
 		return nil, fmt.Errorf("greeting %s: %w", path, err)
 	}
 	return conn, nil
 }
 
-func (c *connection) handshake(ctx context.Context, opts []grpc.DialOption) (err error) {
+func (c *connection) handshake(ctx context.Context, opts Options) (err error) {
 	if c.fd, err = c.unix.SyscallConn(); err != nil {
 		return err
 	}
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
-	defer time.AfterFunc(handshakeTimeout, func() { fail(errNoHandshake) }).Stop()
+	defer awake.AfterFunc(handshakeTimeout, func() { fail(errNoHandshake) }).Stop()
 
 	var used atomic.Bool
 	defaults := []grpc.DialOption{
@@ -93,12 +94,16 @@ func (c *connection) handshake(ctx context.Context, opts []grpc.DialOption) (err
 			if used.Swap(true) {
 				return nil, errNoReconnect
 			}
-			return closeReporter{c.unix, func() { fail(errHungUp) }}, nil
+			conn := closeReporter{c.unix, func() { fail(errHungUp) }}
+			if opts.WrapConn != nil {
+				return opts.WrapConn(conn), nil
+			}
+			return conn, nil
 		}),
 		grpc.WithTransportCredentials(insecure.NewCredentials()),
 		grpc.WithIdleTimeout(0),
 	}
-	c.grpc, err = grpc.NewClient("passthrough:///localhost", slices.Concat(defaults, opts, required)...)
+	c.grpc, err = grpc.NewClient("passthrough:///localhost", slices.Concat(defaults, opts.DialOptions, required)...)
 	if err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -27,14 +28,14 @@ const method = "/any.Service/Method"
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
-func serve(t *testing.T, serve func(net.Listener) error) *grpc.ClientConn {
+func serve(t *testing.T, serve func(net.Listener) error, opts ...grpc.DialOption) *grpc.ClientConn {
 	t.Helper()
 	dir, err := os.MkdirTemp("", "forward")
 	require.NoError(t, err)
 	listener, err := net.Listen("unix", dir+"/a.sock")
 	require.NoError(t, err)
 	go func() { _ = serve(listener) }()
-	conn, err := grpc.NewClient("unix://"+dir+"/a.sock", grpc.WithTransportCredentials(insecure.NewCredentials()))
+	conn, err := grpc.NewClient("unix://"+dir+"/a.sock", append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, opts...)...)
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, errors.Join(conn.Close(), os.RemoveAll(dir))) })
 	return conn
@@ -46,8 +47,13 @@ func front(t *testing.T, unary map[string]Handler, answer func(grpc.ServerStream
 	callee := grpc.NewServer(grpc.ForceServerCodecV2(codec{}), grpc.MaxRecvMsgSize(2*MaxMessageSize),
 		grpc.UnknownServiceHandler(func(_ any, stream grpc.ServerStream) error { return answer(stream) }))
 	t.Cleanup(callee.Stop)
-	conn := serve(t, callee.Serve)
-	server := NewServer(Options{Unary: unary, Connect: func(context.Context) (grpc.ClientConnInterface, error) { return conn, nil }})
+	budget := &Budget{}
+	conn := serve(t, callee.Serve, append(DialOptions(), grpc.WithContextDialer(func(_ context.Context, address string) (net.Conn, error) {
+		conn, err := net.Dial("unix", strings.TrimPrefix(address, "unix://"))
+		return budget.Meter(conn), err
+	}))...)
+	t.Cleanup(func() { awaitUsed(t, budget, 0, 0) })
+	server := NewServer(Options{Unary: unary, Budget: budget, Connect: func(context.Context) (grpc.ClientConnInterface, error) { return conn, nil }})
 	t.Cleanup(func() { server.Shutdown(0) })
 	return serve(t, server.Serve), server
 }

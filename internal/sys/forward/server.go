@@ -1,6 +1,7 @@
 package forward
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,8 +25,9 @@ const (
 )
 
 const (
-	// window is fixed, which spares the pings by which gRPC would size it.
-	window = 1 << 20
+	// The windows are fixed, which spares the pings by which gRPC would size them. A call's is the
+	// least there is, since so much can come before anyone asks. gRPC widens it for a message that is being read.
+	connWindow, streamWindow = 1 << 20, 64 << 10
 	// workers serve calls on stacks that have grown already. Further calls get new goroutines.
 	workers = 2
 	// handshakeTimeout also bounds how long a client that says nothing delays Shutdown.
@@ -39,6 +41,8 @@ type Options struct {
 	Connect func(ctx context.Context) (grpc.ClientConnInterface, error)
 	// Unary takes over unary methods, by full name, such as "/csi.v1.Node/NodeStageVolume".
 	Unary map[string]Handler
+	// Budget is shared by all Servers of a process. If it is nil, the Server has one of its own.
+	Budget *Budget
 }
 
 // Server forwards the calls that come to its listeners. Shutdown releases it.
@@ -50,14 +54,17 @@ type Server struct {
 
 // NewServer returns a server that has no listener yet.
 func NewServer(opts Options) *Server {
+	opts.Budget = cmp.Or(opts.Budget, &Budget{})
 	s := &Server{opts: opts, calls: make(chan struct{}, MaxCalls)}
 	s.grpc = grpc.NewServer(
 		grpc.UnknownServiceHandler(s.handle),
 		grpc.ForceServerCodecV2(codec{}),
 		grpc.MaxRecvMsgSize(MaxMessageSize),
 		grpc.MaxSendMsgSize(MaxMessageSize),
-		grpc.StaticStreamWindowSize(window),
-		grpc.StaticConnWindowSize(window),
+		grpc.StaticStreamWindowSize(streamWindow),
+		grpc.StaticConnWindowSize(connWindow),
+		grpc.Creds(metering(&opts.Budget.requests)),
+		grpc.ReadBufferSize(0), // the meter has one
 		grpc.NumStreamWorkers(workers),
 		grpc.ConnectionTimeout(handshakeTimeout))
 	return s

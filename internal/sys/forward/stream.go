@@ -14,27 +14,33 @@ func (s *Server) pass(ctx context.Context, caller grpc.ServerStream, method stri
 	if err != nil {
 		return err
 	}
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
 	callee, err := conn.NewStream(ctx, &grpc.StreamDesc{ClientStreams: true, ServerStreams: true}, method, callOptions(ctx)...)
 	if err != nil {
 		return err
 	}
 	// This ends with the call: returning from here ends the caller's stream, and so its RecvMsg.
 	go func() {
-		if err := passRequests(caller, callee); err != nil {
-			cancel() // gRPC has told the caller why
+		if err := s.passRequests(caller, callee); err != nil {
+			cancel(err) // gRPC has told the caller of any error but ours
 		}
 	}()
-	return passReplies(callee, caller)
+	if err = s.passReplies(callee, caller); errors.Is(context.Cause(ctx), errOverBudget) {
+		return errOverBudget
+	}
+	return err
 }
 
-func passRequests(caller grpc.ServerStream, callee grpc.ClientStream) error {
+func (s *Server) passRequests(caller grpc.ServerStream, callee grpc.ClientStream) error {
 	for {
 		var request frame
 		if err := caller.RecvMsg(&request); errors.Is(err, io.EOF) {
 			return callee.CloseSend()
 		} else if err != nil {
+			return err
+		}
+		if _, err := s.opts.Budget.requests.holdUntilSent(caller.Context(), &request); err != nil {
 			return err
 		}
 		if callee.SendMsg(&request) != nil {
@@ -43,7 +49,7 @@ func passRequests(caller grpc.ServerStream, callee grpc.ClientStream) error {
 	}
 }
 
-func passReplies(callee grpc.ClientStream, caller grpc.ServerStream) error {
+func (s *Server) passReplies(callee grpc.ClientStream, caller grpc.ServerStream) error {
 	// A call that fails at once has no header, and RecvMsg has its status.
 	if header, _ := callee.Header(); header != nil {
 		if err := caller.SendHeader(header); err != nil {
@@ -59,8 +65,20 @@ func passReplies(callee grpc.ClientStream, caller grpc.ServerStream) error {
 			}
 			return err
 		}
-		if err := caller.SendMsg(&reply); err != nil {
+		if err := s.reply(caller, &reply); err != nil {
 			return err
 		}
 	}
+}
+
+// reply counts a message for as long as a caller that does not read keeps it in memory, which can outlast the call.
+func (s *Server) reply(caller grpc.ServerStream, message *frame) error {
+	release, err := s.opts.Budget.replies.holdUntilSent(connectionOf(caller.Context()), message)
+	if err != nil {
+		return err
+	}
+	if err = caller.SendMsg(message); err != nil {
+		release()
+	}
+	return err
 }

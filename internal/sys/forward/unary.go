@@ -23,7 +23,10 @@ type Next func(ctx context.Context, request []byte) (reply []byte, err error)
 // Invoke makes a unary call with encoded messages.
 func Invoke(ctx context.Context, conn grpc.ClientConnInterface, method string, request []byte, opts ...grpc.CallOption) ([]byte, error) {
 	var reply frame
-	if err := conn.Invoke(ctx, method, frameOf(request), &reply, append(callOptions(ctx), opts...)...); err != nil {
+	err := conn.Invoke(ctx, method, frameOf(request), &reply, append(callOptions(ctx), opts...)...)
+	if reply.refused() {
+		return nil, errOverBudget
+	} else if err != nil {
 		return nil, err
 	}
 	return reply.take(), nil
@@ -36,6 +39,11 @@ func (s *Server) takeOver(ctx context.Context, caller grpc.ServerStream, method 
 	} else if err != nil {
 		return err
 	}
+	release, err := s.opts.Budget.requests.hold(ctx, &request)
+	if err != nil {
+		return err
+	}
+	defer release()
 	reply, err := handler(ctx, request.take(), func(nextCtx context.Context, request []byte) ([]byte, error) {
 		conn, err := s.connect(nextCtx)
 		if err != nil {
@@ -51,5 +59,5 @@ func (s *Server) takeOver(ctx context.Context, caller grpc.ServerStream, method 
 	if err != nil {
 		return err
 	}
-	return caller.SendMsg(frameOf(reply))
+	return s.reply(caller, frameOf(reply))
 }
