@@ -20,7 +20,7 @@ type driverLocks struct {
 }
 
 type driverLock struct {
-	unlock  func() // nil while it is not held
+	held    *statefile.Lock // nil while it is not held
 	users   int
 	claimed bool
 }
@@ -51,21 +51,23 @@ func (d *driverLocks) acquire(driver string) (release func(), err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	lock := d.get(driver)
-	if lock.unlock == nil {
-		lock.unlock, err = statefile.TryLock(filepath.Join(d.stateDir, "locks", url.PathEscape(driver)+".lock"))
-		if errors.Is(err, statefile.ErrLocked) {
-			return nil, skipf(event.OtherHealer, "another monitor on this node repairs driver %s", driver)
-		} else if err != nil {
-			return nil, err
-		}
+	if lock.held == nil {
+		lock.held, err = statefile.TryLock(filepath.Join(d.stateDir, "locks", url.PathEscape(driver)+".lock"))
+	} else {
+		err = lock.held.Renew()
+	}
+	if errors.Is(err, statefile.ErrLocked) {
+		return nil, skipf(event.OtherHealer, "another monitor on this node repairs driver %s", driver)
+	} else if err != nil {
+		return nil, err
 	}
 	lock.users++
 	return func() {
 		d.mu.Lock()
 		defer d.mu.Unlock()
 		if lock.users--; lock.users == 0 && !lock.claimed {
-			lock.unlock()
-			lock.unlock = nil
+			lock.held.Unlock()
+			lock.held = nil
 		}
 	}, nil
 }
@@ -74,8 +76,8 @@ func (d *driverLocks) releaseAll() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	for _, lock := range d.locks {
-		if lock.unlock != nil {
-			lock.unlock()
+		if lock.held != nil {
+			lock.held.Unlock()
 		}
 	}
 	d.locks = nil

@@ -16,7 +16,10 @@ type Switch struct {
 func (s Switch) path() string { return filepath.Join(s.StateDir, "paused") }
 
 // On reports whether repairs are stopped.
-func (s Switch) On() bool { return statefile.Exists(s.path()) }
+func (s Switch) On() bool {
+	_, exists := statefile.Modified(s.path()) // and so a stop outlasts the removal of its directory
+	return exists
+}
 
 // Set stops repairs, or lets them go on.
 func (s Switch) Set(on bool) error {

@@ -76,7 +76,11 @@ type ledgerFile struct{ stateDir string }
 func (f ledgerFile) path() string { return filepath.Join(f.stateDir, "after-repair", "pods.json") }
 
 func (f ledgerFile) lock() (unlock func(), err error) {
-	return statefile.TryLock(filepath.Join(filepath.Dir(f.path()), "lock"))
+	held, err := statefile.TryLock(filepath.Join(filepath.Dir(f.path()), "lock"))
+	if err != nil {
+		return nil, err
+	}
+	return held.Unlock, nil
 }
 
 func (f ledgerFile) read() (ledger, error) {

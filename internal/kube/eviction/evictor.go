@@ -2,13 +2,13 @@ package eviction
 
 import (
 	"context"
-	"os"
 	"path/filepath"
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/kube"
 	"github.com/csi-medic/csi-medic/internal/kube/pods"
 	"github.com/csi-medic/csi-medic/internal/kube/queue"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -62,9 +62,7 @@ func New(client *kube.Client, cache *pods.Cache, opts Options) *Evictor {
 		client: client, pods: cache, opts: opts, queue: queue.New[string](),
 		troubled: troubled{volumes: map[volume.ID]situation{}}, candidates: map[string]*candidate{},
 	}
-	if stamp, err := os.Stat(ev.stampPath()); err == nil {
-		ev.last = stamp.ModTime()
-	}
+	ev.last, _ = statefile.Modified(ev.stampPath())
 	return ev
 }
 
@@ -103,7 +101,7 @@ func (ev *Evictor) stampPath() string { return filepath.Join(ev.opts.StateDir, "
 // stamp starts the interval.
 func (ev *Evictor) stamp() {
 	ev.last = time.Now()
-	if err := os.WriteFile(ev.stampPath(), []byte(ev.last.Format(time.RFC3339)+"\n"), 0o600); err != nil {
+	if err := statefile.WriteText(ev.stampPath(), []byte(ev.last.Format(time.RFC3339)+"\n")); err != nil {
 		ev.opts.Events.Emit(event.StateFailed{Path: ev.stampPath(), Error: err.Error()})
 	}
 }

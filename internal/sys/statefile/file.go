@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
@@ -24,21 +25,64 @@ func Write[T any](path string, version int, data T) error {
 	if err != nil {
 		return fmt.Errorf("encoding %s: %w", path, err)
 	}
-	dir := filepath.Dir(path)
-	if err := os.MkdirAll(dir, 0o700); err != nil {
+	return WriteText(path, text)
+}
+
+// WriteText is Write for a file that has no format.
+func WriteText(path string, text []byte) error {
+	if err := prepare(path); err != nil {
 		return err
 	}
-	// The temporary file stays in dir, so that secrets touch no other filesystem.
-	err = renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(dir), renameio.WithStaticPermissions(0o600))
+	defer writing(path)()
+	if err := replace(path, text); err != nil {
+		return err
+	}
+	if file, err := os.Lstat(path); err == nil {
+		remember(path, content{text, file})
+	}
+	return nil
+}
+
+func replace(path string, text []byte) error {
+	// The temporary file stays in the directory, so that secrets touch no other filesystem.
+	err := renameio.WriteFile(path, text, 0o600, renameio.WithTempDir(filepath.Dir(path)), renameio.WithStaticPermissions(0o600))
 	if err != nil {
 		return fmt.Errorf("writing %s: %w", path, err)
 	}
 	return nil
 }
 
+func readContent(path string) (c content, err error) {
+	// In this order, a file that is replaced in between is soon forgotten, and not remembered with its old text.
+	if c.file, err = os.Lstat(path); err == nil {
+		c.text, err = os.ReadFile(path)
+	}
+	return c, err
+}
+
+// load reads a file, or takes it from memory if it went with its directory.
+func load(path string) (content, error) {
+	c, err := readContent(path)
+	if err == nil {
+		remember(path, c)
+	} else if kept, ok := recall(path); ok && errors.Is(err, fs.ErrNotExist) {
+		return kept, nil
+	}
+	return c, err
+}
+
+// Modified returns when a file was last written. It reports false only if there is certainly no such file.
+func Modified(path string) (at time.Time, exists bool) {
+	c, err := load(path)
+	if c.file != nil {
+		at = c.file.ModTime()
+	}
+	return at, c.file != nil || !errors.Is(err, fs.ErrNotExist)
+}
+
 // Read returns what Write stored, or the zero value if there is no file.
 func Read[T any](path string, version int) (data T, err error) {
-	text, err := os.ReadFile(path)
+	stored, err := load(path)
 	if errors.Is(err, fs.ErrNotExist) {
 		return data, nil
 	} else if err != nil {
@@ -46,7 +90,7 @@ func Read[T any](path string, version int) (data T, err error) {
 	}
 	// The decoder's own message can quote the file, which may hold secrets.
 	var head envelope[json.RawMessage]
-	if json.Unmarshal(text, &head) != nil || head.Version == 0 {
+	if json.Unmarshal(stored.text, &head) != nil || head.Version == 0 {
 		return data, Damaged(path)
 	}
 	if head.Version != version {
@@ -67,6 +111,7 @@ func Damaged(path string) error {
 
 // Remove deletes the file if it is there.
 func Remove(path string) error {
+	forget(path)
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}

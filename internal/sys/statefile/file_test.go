@@ -31,14 +31,14 @@ func TestFileComesBackAndIsPrivate(t *testing.T) {
 
 func TestSecondLockIsRefusedUntilTheFirstEnds(t *testing.T) {
 	path := t.TempDir() + "/locks/a"
-	unlock, err := TryLock(path)
+	lock, err := TryLock(path)
 	require.NoError(t, err)
 	_, err = TryLock(path)
 	require.ErrorIs(t, err, ErrLocked)
-	unlock()
-	unlock, err = TryLock(path)
+	lock.Unlock()
+	lock, err = TryLock(path)
 	require.NoError(t, err)
-	unlock()
+	lock.Unlock()
 }
 
 func FuzzRead(f *testing.F) {
