@@ -28,8 +28,9 @@ const (
 	noticeLife = time.Hour
 	// drainTime is what the last Events get when the monitor stops.
 	drainTime = time.Second
-	// orderedTries is how often an Event may fail before the volume's later ones overtake it.
+	// An Event is set aside, and others overtake it, when it has failed orderedTries times, or taken slowFailure to fail.
 	orderedTries = 3
+	slowFailure  = time.Second
 )
 
 var errPodsUnknown = errors.New("the pods are not known while the API server is away")
@@ -42,6 +43,8 @@ type Recorder struct {
 	health *kube.Health
 	queue  *queue.Queue[volume.ID]
 
+	stragglers *stragglers
+
 	mu      sync.Mutex
 	pending map[volume.ID][]*notice // oldest first
 	count   int
@@ -49,10 +52,12 @@ type Recorder struct {
 
 // New returns a Recorder that finds a volume's mounts with get.
 func New(client *kube.Client, cache *pods.Cache, get func(volume.ID) (volume.Volume, bool), events event.Sink) *Recorder {
-	return &Recorder{
+	r := &Recorder{
 		client: client, pods: cache, volume: get, health: kube.NewHealth(events, "events"),
 		queue: queue.New[volume.ID](), pending: map[volume.ID][]*notice{},
 	}
+	r.stragglers = &stragglers{create: r.create, health: r.health, queue: queue.New[string](), byNamespace: map[string][]*straggler{}}
+	return r
 }
 
 // Observe is an event.Sink.
@@ -77,6 +82,8 @@ func (r *Recorder) Run(ctx context.Context) {
 	calls, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { time.AfterFunc(drainTime, cancel) })()
+	var aside sync.WaitGroup
+	aside.Go(func() { r.stragglers.run(ctx, calls) })
 	r.queue.Run(ctx, func(id volume.ID) error { return r.flush(calls, id) })
 
 	r.mu.Lock()
@@ -85,25 +92,24 @@ func (r *Recorder) Run(ctx context.Context) {
 	for _, id := range left {
 		_ = r.flush(calls, id) // there is no later try
 	}
+	aside.Wait()
+	r.stragglers.drain(calls)
 }
 
 // flush posts a volume's Events in order, and fails if one is worth another try.
-func (r *Recorder) flush(ctx context.Context, id volume.ID) (failure error) {
+func (r *Recorder) flush(ctx context.Context, id volume.ID) error {
 	r.mu.Lock()
 	notices := slices.Clone(r.pending[id])
 	r.mu.Unlock()
 	for _, n := range notices {
-		var err error
 		if time.Since(n.at) < noticeLife {
-			err = r.post(ctx, id, n)
+			if err := r.post(ctx, id, n); err != nil {
+				return err
+			}
 		}
-		if err == nil {
-			r.forget(id, n)
-		} else if failure = err; !r.mayOvertake(id, err) {
-			break
-		}
+		r.forget(id, n)
 	}
-	return failure
+	return nil
 }
 
 func (r *Recorder) forget(id volume.ID, n *notice) {
@@ -115,14 +121,8 @@ func (r *Recorder) forget(id volume.ID, n *notice) {
 	}
 }
 
-// mayOvertake tells an Event that keeps failing by itself, as through a webhook, from a server that fails them all.
-func (r *Recorder) mayOvertake(id volume.ID, err error) bool {
-	status, answered := errors.AsType[*apierrors.StatusError](err)
-	return answered && status.ErrStatus.Code >= 500 && r.pods.Synced() && r.queue.Failures(id) >= orderedTries
-}
-
 // post puts one notice on each of its objects.
-func (r *Recorder) post(ctx context.Context, id volume.ID, n *notice) (failure error) {
+func (r *Recorder) post(ctx context.Context, id volume.ID, n *notice) error {
 	objects := r.objectsOf(ctx, id, n)
 	if len(objects) == 0 && !r.pods.Synced() {
 		return errPodsUnknown
@@ -131,27 +131,42 @@ func (r *Recorder) post(ctx context.Context, id volume.ID, n *notice) (failure e
 		if slices.Contains(n.done, object) {
 			continue
 		}
-		err := r.client.Create(ctx, kube.CreateEvent(object.Namespace), "", r.eventOn(object, n))
-		if apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
-			err = nil // an earlier try arrived, or the namespace is going
+		if err := r.postOne(ctx, id, r.eventOn(object, n)); err != nil {
+			return err
 		}
-		if err != nil || (failure == nil && r.isOldest(id, n) && !r.queue.OthersFail(id)) {
-			r.health.Note(ctx, err)
-		}
-		if err == nil || kube.Refused(err) {
-			n.done = append(n.done, object)
-		} else if failure = err; !r.mayOvertake(id, err) {
-			break
-		}
+		n.done = append(n.done, object)
 	}
-	return failure
+	return nil
 }
 
-// isOldest is false for a notice that has overtaken one that still fails.
-func (r *Recorder) isOldest(id volume.ID, n *notice) bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.pending[id][0] == n
+func (r *Recorder) postOne(ctx context.Context, id volume.ID, e *corev1.Event) error {
+	if r.stragglers.anyIn(e.Namespace) {
+		r.stragglers.add(e)
+		return nil
+	}
+	began := time.Now()
+	err := r.create(ctx, e)
+	switch {
+	case err == nil && !r.queue.OthersFail(id) && r.stragglers.none():
+		r.health.Note(ctx, nil)
+	case err == nil || kube.Refused(err):
+	// While the server is away as a whole, Events keep their order.
+	case r.pods.Synced() && (r.queue.Failures(id) >= orderedTries || time.Since(began) > slowFailure):
+		r.stragglers.add(e)
+	default:
+		return err
+	}
+	return nil
+}
+
+// create makes one call, and reports a failure.
+func (r *Recorder) create(ctx context.Context, e *corev1.Event) error {
+	err := r.client.Create(ctx, kube.CreateEvent(e.Namespace), "", e)
+	if err == nil || apierrors.IsAlreadyExists(err) || apierrors.IsNotFound(err) || apierrors.HasStatusCause(err, corev1.NamespaceTerminatingCause) {
+		return nil // or an earlier try arrived, or the namespace is going
+	}
+	r.health.Note(ctx, err)
+	return err
 }
 
 func (r *Recorder) objectsOf(ctx context.Context, id volume.ID, n *notice) (objects []corev1.ObjectReference) {

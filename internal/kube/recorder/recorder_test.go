@@ -3,9 +3,13 @@ package recorder
 import (
 	"context"
 	"encoding/json"
+	"fmt"
+	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -75,6 +79,39 @@ func TestEventThatKeepsFailingHoldsUpNoOther(t *testing.T) {
 	s.Await(t, 2, "namespaces/webhook/events")
 	s.Await(t, 4, "namespaces/shop/events")
 	assert.Len(t, kubetest.Emitted[event.WatchRestored](s), 1)
+}
+
+func TestEventsThatHangOrPileUpCostOthersNothing(t *testing.T) {
+	cursed := kubetest.Pod("cursed")
+	cursed.Namespace = "webhook"
+	s := kubetest.NewServer(t, cursed, kubetest.Pod("web"))
+	var calls atomic.Int32
+	s.Config.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.URL.Path, "/webhook/") {
+			s.ServeHTTP(w, r)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		if calls.Add(1) == 1 {
+			time.Sleep(slowFailure) // as a webhook that times out
+		} else {
+			<-r.Context().Done()
+		}
+		w.WriteHeader(http.StatusInternalServerError)
+	})
+	recorder := New(s.Client, s.Follow(t, s.NewPods()), func(volume.ID) (volume.Volume, bool) { return volume.Volume{}, false }, s.Emit)
+	kubetest.Run(t, recorder.Run)
+
+	for round := range 3 {
+		for i := range maxNotices / 2 {
+			recorder.Observe(event.VolumeUnhealthy{Volume: event.Volume{Handle: fmt.Sprint(i), Pods: []string{"cursed"}}})
+		}
+		recorder.Observe(event.VolumeUnhealthy{Volume: event.Volume{Handle: "other", Pods: []string{"web"}}})
+		posted(t, s, round+1)
+	}
+	recorder.stragglers.mu.Lock()
+	defer recorder.stragglers.mu.Unlock()
+	assert.Equal(t, maxNotices, recorder.stragglers.count)
 }
 
 func TestLastEventsArePostedWhenTheMonitorStops(t *testing.T) {
