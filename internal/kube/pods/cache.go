@@ -42,7 +42,8 @@ type Cache struct {
 
 // NewCache returns an empty cache, which Run fills.
 func NewCache(client *kube.Client, events event.Sink) *Cache {
-	c := &Cache{client: client, health: kube.NewHealth(events, "pods"), claims: claims{client: client}, started: make(chan struct{})}
+	c := &Cache{client: client, health: kube.NewHealth(events, "pods"), started: make(chan struct{})}
+	c.claims.pods = c
 	c.start = sync.OnceFunc(func() { close(c.started) })
 	return c
 }

@@ -16,7 +16,7 @@ import (
 const (
 	// describeTimeout is how long the log line of a fault, and so its repair, waits for a claim's name.
 	describeTimeout = 500 * time.Millisecond
-	// claimLife is how long an answer is kept. A failure is kept too, so that pods that share a volume wait once.
+	// claimLife is how long an answer is kept at least. A failure is kept too, so that pods that share a volume wait once.
 	claimLife = 30 * time.Second
 )
 
@@ -53,9 +53,12 @@ func (c *Cache) ClaimOf(ctx context.Context, name string) (corev1.ObjectReferenc
 	return c.claims.of(ctx, name)
 }
 
+// NoteVolume spares ClaimOf a call for a PersistentVolume that has just been read.
+func (c *Cache) NoteVolume(name string, pv *corev1.PersistentVolume) { c.claims.note(name, pv, nil) }
+
 // claims finds the claim that a PersistentVolume is bound to.
 type claims struct {
-	client *kube.Client
+	pods *Cache
 
 	mu       sync.Mutex
 	byVolume map[string]claimAnswer
@@ -65,14 +68,21 @@ type claimAnswer struct {
 	claim corev1.ObjectReference
 	err   error
 	at    time.Time
+	// user is the UID of a pod that has the claim, which cannot be deleted or bound anew while that is there.
+	user string
 }
 
-func (c *claims) cached(name string) (answer claimAnswer, known bool) {
+func (c *claims) expired(a claimAnswer) bool {
+	return time.Since(a.at) > claimLife && c.pods.Get(a.user) == nil
+}
+
+func (c *claims) cached(name string) (claimAnswer, bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.byVolume, func(_ string, a claimAnswer) bool { return time.Since(a.at) > claimLife })
-	answer, known = c.byVolume[name]
-	return answer, known
+	if answer, known := c.byVolume[name]; known && !c.expired(answer) {
+		return answer, true
+	}
+	return claimAnswer{}, false
 }
 
 func (c *claims) failedLately(name string) bool {
@@ -81,23 +91,41 @@ func (c *claims) failedLately(name string) bool {
 }
 
 func (c *claims) of(ctx context.Context, name string) (corev1.ObjectReference, error) {
-	if answer, known := c.cached(name); known && answer.err == nil {
-		return answer.claim, nil
+	answer, known := c.cached(name)
+	if !known || answer.err != nil {
+		var pv corev1.PersistentVolume
+		err := c.pods.client.Get(ctx, kube.GetVolume(), name, &pv)
+		answer = c.note(name, &pv, err)
 	}
-	var answer claimAnswer
-	var pv corev1.PersistentVolume
-	answer.err = c.client.Get(ctx, kube.GetVolume(), name, &pv)
+	return answer.claim, answer.err
+}
+
+func (c *claims) note(name string, pv *corev1.PersistentVolume, err error) claimAnswer {
+	answer := claimAnswer{err: err, at: time.Now()}
 	if ref := pv.Spec.ClaimRef; ref != nil {
 		answer.claim = corev1.ObjectReference{APIVersion: "v1", Kind: "PersistentVolumeClaim", Namespace: ref.Namespace, Name: ref.Name, UID: ref.UID}
-	} else if answer.err == nil {
+		answer.user = c.pods.userOf(answer.claim)
+	} else if err == nil {
 		answer.err = fmt.Errorf("PersistentVolume %s is bound to no claim", name)
 	}
-	answer.at = time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if c.byVolume == nil {
 		c.byVolume = map[string]claimAnswer{}
 	}
+	maps.DeleteFunc(c.byVolume, func(_ string, a claimAnswer) bool { return c.expired(a) })
 	c.byVolume[name] = answer
-	return answer.claim, answer.err
+	return answer
+}
+
+// userOf returns the UID of a pod that has the claim, or "".
+func (c *Cache) userOf(claim corev1.ObjectReference) string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for uid, p := range c.byUID {
+		if _, has := p.Claims[claim.Name]; has && p.Namespace == claim.Namespace && !p.Leaving {
+			return uid
+		}
+	}
+	return ""
 }

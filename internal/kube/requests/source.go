@@ -25,11 +25,13 @@ import (
 type Capability = csi.NodeServiceCapability_RPC_Type
 
 // Source rebuilds a volume's requests from the API server, as kubelet built them.
-// It keeps nothing, so each attempt has the Secrets' current values.
+// Each attempt reads the PersistentVolume and the Secrets anew.
 type Source struct {
 	Client     *kube.Client
 	Pods       *pods.Cache
 	KubeletDir string
+	// Drivers may be nil.
+	Drivers *DriverReads
 	// Capabilities asks a driver, as kubelet does before each call.
 	Capabilities func(ctx context.Context, driver string) ([]Capability, error)
 	Policy       func() repair.Policy
@@ -66,7 +68,10 @@ func (s Source) Requests(ctx context.Context, v volume.Volume) (volume.Requests,
 
 	var driverErr error
 	var round errgroup.Group
-	round.Go(func() error { in.driver, driverErr = s.readDriver(ctx, in.id.Driver); return nil })
+	round.Go(func() error {
+		in.driver, driverErr = s.Drivers.share(ctx, v.ID.Driver, v.Since, func() (storagev1.CSIDriverSpec, error) { return s.readDriver(ctx, v.ID.Driver) })
+		return nil
+	})
 	round.Go(func() (err error) { in.capabilities, err = s.Capabilities(ctx, in.id.Driver); return err })
 	for name, pv := range in.volumes {
 		round.Go(func() error { return s.readVolume(ctx, name, in.id, pv) })
@@ -120,6 +125,9 @@ func (s Source) readDriver(ctx context.Context, name string) (storagev1.CSIDrive
 
 func (s Source) readVolume(ctx context.Context, name string, id volume.ID, pv *corev1.PersistentVolume) error {
 	err := s.Client.Get(ctx, kube.GetVolume(), name, pv)
+	if err == nil {
+		s.Pods.NoteVolume(name, pv)
+	}
 	switch source := pv.Spec.CSI; {
 	case apierrors.IsNotFound(err):
 		return fmt.Errorf("%w: there is no PersistentVolume %s", volume.ErrNoRequest, name)

@@ -6,6 +6,8 @@ import (
 	"os"
 	"path/filepath"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"github.com/stretchr/testify/assert"
@@ -71,6 +73,51 @@ func TestDriversThatRepairTheHostCostNoSecret(t *testing.T) {
 	requests, err = source.Requests(t.Context(), kubetest.Volume("", "web"))
 	require.NoError(t, err)
 	assert.Len(t, requests.Publish, 1)
+}
+
+func TestVolumesThatFailTogetherShareOnlyTheDriverObject(t *testing.T) {
+	s, source := newSource(t, storagev1.CSIDriverSpec{})
+	source.Drivers = &DriverReads{}
+	v := kubetest.Volume("", "web")
+	v.Since = time.Now()
+	_, err := source.Requests(t.Context(), v)
+	require.NoError(t, err)
+	source.Drivers.latest["driver"].began = time.Now().Add(time.Hour) // however slow this test is
+
+	s.Put("/api/v1/namespaces/vault/secrets/key", &corev1.Secret{Data: map[string][]byte{"k": []byte("rotated")}})
+	s.PutVolume(func(pv *corev1.PersistentVolumeSpec) {
+		pv.MountOptions, pv.CSI.NodeStageSecretRef = []string{"new"}, &corev1.SecretReference{Namespace: "vault", Name: "key"}
+	})
+	requests, err := source.Requests(t.Context(), v)
+	require.NoError(t, err)
+	assert.Equal(t, "rotated", requests.Stage.GetSecrets()["k"])
+	assert.Equal(t, []string{"new"}, requests.Stage.GetVolumeCapability().GetMount().GetMountFlags())
+	claim, err := source.Pods.ClaimOf(t.Context(), "pv")
+	require.NoError(t, err)
+	assert.EqualValues(t, "claim-uid", claim.UID)
+	assert.Len(t, s.Answered("csidrivers"), 1)
+	assert.Len(t, s.Answered("persistentvolumes"), 2, "an Event needs no reading of its own")
+}
+
+func TestDriverObjectIsNoOlderThanTheOutageOrASecond(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var shared DriverReads
+		var failure error
+		reads := 0
+		readsAfter := func(since time.Time) int {
+			time.Sleep(time.Millisecond)
+			_, _ = shared.share(t.Context(), "driver", since, func() (storagev1.CSIDriverSpec, error) { reads++; return storagev1.CSIDriverSpec{}, failure })
+			return reads
+		}
+		first := time.Now()
+		assert.Equal(t, 1, readsAfter(first))
+		assert.Equal(t, 1, readsAfter(first))
+		assert.Equal(t, 2, readsAfter(time.Now()))
+		time.Sleep(driverLife)
+		failure = context.Canceled
+		assert.Equal(t, 3, readsAfter(first))
+		assert.Equal(t, 4, readsAfter(first), "a failure is not shared")
+	})
 }
 
 func TestNoRequestIsGuessed(t *testing.T) {
