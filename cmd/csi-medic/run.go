@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"io"
 	"os"
 	"runtime"
@@ -38,8 +39,9 @@ func runCommand() *cobra.Command {
 			economize()
 			hostname, _ := os.Hostname()
 			flags.NodeName = cmp.Or(flags.NodeName, os.Getenv("NODE_NAME"), hostname)
-			log := report.NewLog(os.Stderr, flags.format, flags.verbosity, flags.NodeName)
-			defer klog.Flush()
+			stderr := report.NewOutput(os.Stderr)
+			defer stderr.Flush()
+			log := report.NewLog(stderr, flags.format, flags.verbosity, flags.NodeName)
 
 			ctx, stop := context.WithCancel(cmd.Context())
 			defer stop()
@@ -50,12 +52,16 @@ func runCommand() *cobra.Command {
 					stop()
 				}()
 			}
-			err := monitor.Run(ctx, flags.Options, log)
-			if err != nil && flags.format == report.JSON {
+			err := monitor.Run(ctx, flags.Options, log, stderr)
+			switch {
+			case err == nil:
+				return nil
+			case flags.format == report.JSON:
 				klog.ErrorS(err, "Monitor cannot run")
-				return exitStatus(1)
+			default:
+				_, _ = fmt.Fprintln(stderr, "csi-medic:", err)
 			}
-			return err
+			return exitStatus(1)
 		},
 	}
 	flags.bind(cmd.Flags())

@@ -12,7 +12,9 @@ import (
 	"github.com/csi-medic/csi-medic/internal/intercept"
 	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/probechild"
+	"github.com/csi-medic/csi-medic/internal/sys/backlog"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/clients"
@@ -25,6 +27,8 @@ type Monitor struct {
 	marker  marker
 	methods map[string]method
 	ran     atomic.Bool
+	// events stands before the driver's sink, which may write to a log that blocks.
+	events *backlog.Queue[event.Event]
 
 	prober  *probechild.Prober
 	driver  *clients.Cache
@@ -46,6 +50,9 @@ func (m *Monitor) build() (err error) {
 	if err := m.opts.complete(); err != nil {
 		return err
 	}
+	deliver := m.opts.Events
+	m.events = backlog.New(deliver, func(lost int) { deliver(event.LogLinesLost{Lines: lost}) })
+	m.opts.Events = m.events.Put
 	opts := m.opts
 	m.prober = &probechild.Prober{Events: opts.Events}
 	m.driver = clients.NewDriver(opts.Endpoint, clients.Options{
@@ -82,7 +89,11 @@ func (m *Monitor) Run(ctx context.Context) error {
 	if m.ran.Swap(true) {
 		return errors.New("the csi-medic monitor was run before")
 	}
+	defer m.events.Flush()
+	state := statefile.Keep(m.opts.StateDir)
+	defer state.Close()
 	// These stop in reverse order: a repair that is being finished needs all that was started before it.
+	defer start(ctx, func(ctx context.Context) { state.Run(ctx, m.stateRemoved) })()
 	defer start(ctx, m.prober.Run)()
 	defer start(ctx, func(ctx context.Context) { _ = m.driver.Run(ctx) })() // it fails only if it was run before
 	defer start(ctx, m.volumes.Run)()
@@ -122,6 +133,10 @@ func (m *Monitor) policy() repair.Policy {
 func (m *Monitor) pauseChanged(on bool) {
 	m.opts.Events.Emit(event.PauseChanged{Paused: on})
 	m.healer.Reconsider()
+}
+
+func (m *Monitor) stateRemoved(text string) {
+	m.opts.Events.Emit(event.StateFailed{Path: m.opts.StateDir, Error: text})
 }
 
 func (m *Monitor) driverAnswered(string) { m.healer.Reconsider() }

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"github.com/moby/sys/mountinfo"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
@@ -88,11 +89,14 @@ type inProcess struct {
 	events sync.Map // of event.Event, by name
 }
 
-func startInProcess(t *testing.T, reportOnly bool) *inProcess {
+func startInProcess(t *testing.T, reportOnly bool, changes ...func(*embedded.Options)) *inProcess {
 	n := node.New(t)
 	d := &inProcess{t: t, target: n.HostPath()}
 	opts := optionsFor(n)
 	opts.ReportOnly, opts.Events = reportOnly, func(e event.Event) { d.events.Store(event.Name(e), e) }
+	for _, change := range changes {
+		change(&opts)
+	}
 	var err error
 	d.monitor, err = embedded.New(opts)
 	require.NoError(t, err)
@@ -169,4 +173,30 @@ func TestDriverStillServesAfterRunWhichRunsOnce(t *testing.T) {
 	require.NoError(t, err)
 	_, err = d.kubelet.NodeUnpublishVolume(t.Context(), &csi.NodeUnpublishVolumeRequest{VolumeId: "v", TargetPath: d.target})
 	assert.Equal(t, codes.Unimplemented, status.Code(err), "the driver's own error")
+}
+
+func TestSinkThatBlocksHoldsUpNothing(t *testing.T) {
+	reading := make(chan struct{})
+	d := startInProcess(t, false, func(opts *embedded.Options) {
+		store := opts.Events
+		opts.Events = func(e event.Event) { <-reading; store(e) }
+	})
+	read := sync.OnceFunc(func() { close(reading) })
+	defer read()
+	require.NoError(t, d.publish())
+	d.loseMount()
+	node.Eventually(t, "the repair", func() bool { mounted, _ := mountinfo.Mounted(d.target); return mounted })
+	d.stop()
+	read()
+	d.await("VolumeUnhealthy")
+}
+
+func TestRemovedStateDirectoryIsMadeAgain(t *testing.T) {
+	var dir string
+	d := startInProcess(t, false, func(opts *embedded.Options) { opts.StateDir += "/own"; dir = opts.StateDir })
+	require.NoError(t, d.publish())
+	require.NoError(t, os.RemoveAll(dir))
+	d.stop()
+	assert.DirExists(t, dir+"/locks")
+	assert.Contains(t, d.await("StateFailed").(event.StateFailed).Error, "made again from memory")
 }

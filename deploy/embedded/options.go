@@ -41,6 +41,7 @@ type Options struct {
 	PollInterval, ProbeTimeout, HangGrace time.Duration
 
 	// Events receives what the binary would log. If it is nil, they go to slog's default logger.
+	// They come in order, and nothing waits for them: past a backlog they are dropped, and a LogLinesLost counts them.
 	Events event.Sink
 }
 

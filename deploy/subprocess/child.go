@@ -85,7 +85,7 @@ func readLog(log io.Reader, opts Options, started func()) (last []byte) {
 		line, err := lines.ReadBytes('\n')
 		if len(line) > 0 {
 			last = bytes.TrimSpace(line)
-			_, _ = opts.Log.Write(line) // a log that fails must not stop the monitor
+			_, _ = opts.Log.Write(line) // it neither fails nor waits
 		}
 		if e, err := event.Parse(line); err == nil {
 			opts.Events.Emit(e)

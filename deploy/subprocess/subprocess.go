@@ -4,12 +4,14 @@ import (
 	"cmp"
 	"context"
 	"io"
+	"log/slog"
 	"os"
 	"runtime"
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
 
+	"github.com/csi-medic/csi-medic/internal/sys/backlog"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
@@ -28,9 +30,10 @@ type Options struct {
 	Path string
 	// Args are flags of "csi-medic run". Start adds --subprocess and --logging-format=json.
 	Args []string
-	// Events receives the monitor's events, in order. The monitor waits while it runs.
+	// Events receives the monitor's events, in order. It must not block: Wait waits for it.
 	Events event.Sink
 	// Log receives each line of the monitor's log in one Write. The default is os.Stderr.
+	// Nothing waits for it: if it falls behind, lines are dropped, and a LogLinesLost line counts them.
 	Log io.Writer
 	// Exited is told why a monitor ended, or did not start, before it is started again.
 	Exited func(err error, retryIn time.Duration)
@@ -52,10 +55,13 @@ func Start(ctx context.Context, opts Options) (*Monitor, error) {
 	if opts.Log == nil {
 		opts.Log = os.Stderr
 	}
+	log := unblock(opts.Log)
+	opts.Log = log
 	m, started := &Monitor{done: make(chan struct{})}, make(chan struct{})
 	var err error
 	go func() {
 		defer close(m.done)
+		defer log.Flush()
 		// The child is signalled when the thread that started it ends, so keep that one.
 		runtime.LockOSThread()
 		defer runtime.UnlockOSThread()
@@ -69,6 +75,15 @@ func Start(ctx context.Context, opts Options) (*Monitor, error) {
 		}
 	}
 	return m, nil
+}
+
+// unblock announces a loss in the monitor's own format.
+func unblock(out io.Writer) (log *backlog.Writer) {
+	log = backlog.NewWriter(out, func(lost int) {
+		e := event.LogLinesLost{Lines: lost}
+		slog.New(slog.NewJSONHandler(log, nil)).Error(e.Summary(), "event", event.Name(e), "lines", e.Lines)
+	})
+	return log
 }
 
 // Wait returns once the context has ended and the monitor has stopped. A driver

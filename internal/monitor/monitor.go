@@ -11,6 +11,8 @@ import (
 	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/probechild"
 	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
+	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/clients"
@@ -18,15 +20,17 @@ import (
 )
 
 // Run builds a monitor, and runs it until ctx ends. Nothing runs until all of it is built.
-func Run(ctx context.Context, opts Options, log *report.Log) error {
+func Run(ctx context.Context, opts Options, log *report.Log, output *report.Output) error {
 	b, err := newBuilder(opts, log)
 	if err != nil {
 		return err
 	}
 	defer b.cleanUp()
+	b.output = output
 	if err := b.build(); err != nil {
 		return err
 	}
+	output.AnnounceTo(b.emit)
 	return runStages(ctx, func() { b.emit(event.MonitorStarted{Version: opts.Version}) }, b.base, b.observing, b.acting)
 }
 
@@ -35,10 +39,12 @@ func Run(ctx context.Context, opts Options, log *report.Log) error {
 type builder struct {
 	opts     Options
 	log      *report.Log
+	output   *report.Output
 	settings *config.File
 	pause    pause.Switch
 	events   topic[event.Event]
 	prober   *probechild.Prober
+	budget   forward.Budget
 
 	// The stages: what all else relies on, what observes the node, and what acts on it.
 	base, observing, acting []service
@@ -66,7 +72,17 @@ func newBuilder(opts Options, log *report.Log) (*builder, error) {
 	b := &builder{opts: opts, log: log, settings: settings, pause: pause.Switch{StateDir: opts.StateDir}, cleanups: []func(){log.Release}}
 	b.prober = &probechild.Prober{Events: b.emit}
 	b.events.subscribe(log.Write)
+	b.keepState()
 	return b, nil
+}
+
+// keepState comes before any part reads a file, so that all are made again if the state directory is removed.
+func (b *builder) keepState() {
+	state := statefile.Keep(b.opts.StateDir)
+	b.cleanups = append(b.cleanups, state.Close)
+	b.base = append(b.base, loop(func(ctx context.Context) {
+		state.Run(ctx, func(text string) { b.emit(event.StateFailed{Path: b.opts.StateDir, Error: text}) })
+	}, nil))
 }
 
 func (b *builder) build() error {
@@ -110,5 +126,8 @@ func (b *builder) policy() repair.Policy {
 }
 
 func (b *builder) clientOptions(dirs ...string) clients.Options {
-	return clients.Options{Dirs: dirs, PollInterval: b.opts.PollInterval, PollOnly: b.opts.PollOnly, Events: b.emit}
+	return clients.Options{
+		Dirs: dirs, PollInterval: b.opts.PollInterval, PollOnly: b.opts.PollOnly, Events: b.emit,
+		DialOptions: forward.DialOptions(), WrapConn: b.budget.Meter,
+	}
 }

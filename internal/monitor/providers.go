@@ -43,7 +43,7 @@ func (b *builder) addProviders() (p secretsProviders, err error) {
 	b.base = append(b.base, service{p.cache.Run, p.cache.Started()})
 
 	p.tracker, err = providers.New(providers.Options{
-		Cache: p.cache, StateDir: o.StateDir, Serve: o.ServeOldSockets, Moved: o.MovedProviders,
+		Cache: p.cache, Budget: &b.budget, StateDir: o.StateDir, Serve: o.ServeOldSockets, Moved: o.MovedProviders,
 		DriverSocket: filepath.Join(o.KubeletDir, secretsStoreSocket), Events: b.emit,
 	})
 	if err != nil {
@@ -54,7 +54,7 @@ func (b *builder) addProviders() (p secretsProviders, err error) {
 		return p, nil
 	}
 	// After the tracker, whose files say more of a provider than the relay's sockets do.
-	if p.relay, err = relay.New(o.RelayDir, p.cache, b.emit); err != nil {
+	if p.relay, err = relay.New(o.RelayDir, p.cache, &b.budget, b.emit); err != nil {
 		return p, fmt.Errorf("--relay-dir: %w", err)
 	}
 	b.acting = append(b.acting, service{p.relay.Run, p.relay.Started()})

@@ -53,7 +53,7 @@ func (b *builder) addControl(board *report.Board, healer *repair.Healer, provide
 }
 
 func (b *builder) addEndpoint(board *report.Board, volumes *registry.Volumes) error {
-	metrics := report.NewMetrics(board)
+	metrics := report.NewMetrics(board, b.output.Lost)
 	endpoint, err := report.Listen(b.opts.HTTPEndpoint, metrics, func(ctx context.Context) summary.Node {
 		return report.Summarize(board.Status(), func() []report.Status { return control.Glance(ctx, b.opts.StateDir) })
 	})

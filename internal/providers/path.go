@@ -110,7 +110,7 @@ func (t *Tracker) tend(running context.Context, p *provider, k *knownPath, prese
 
 func (t *Tracker) serve(running context.Context, p *provider, k *knownPath) {
 	if k.standIn == nil {
-		k.standIn = new(relay.NewStandIn(running, t.opts.Cache, p.Name, k.path))
+		k.standIn = new(relay.NewStandIn(running, t.opts.Cache, t.opts.Budget, p.Name, k.path))
 	}
 	if err := k.standIn.Serve(p.Socket); err != nil {
 		if socket.OccupantOf(k.path) != socket.Live { // or else we lost a race, which the next look sees

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -22,6 +23,7 @@ const settleTime = time.Second
 type Options struct {
 	// Cache finds the providers. It must have SkipStandIns.
 	Cache    *clients.Cache
+	Budget   *forward.Budget
 	StateDir string
 	// Serve turns on serving old sockets. Without it they are only reported.
 	Serve bool

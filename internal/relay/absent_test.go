@@ -37,7 +37,7 @@ func TestProviderIsListedAsDownForASocketOfAnEarlierRun(t *testing.T) {
 	require.NoError(t, os.Symlink(b.second, b.relayed))
 	providers := clients.NewProviders(b.opts)
 	defer providers.Close()
-	_, err := New(b.root+"/relay", providers, nil)
+	_, err := New(b.root+"/relay", providers, nil, nil)
 	require.NoError(t, err)
 	_, err = providers.Get(b.ctx, "vault")
 	require.ErrorIs(t, err, clients.ErrNoAnswer)

@@ -59,7 +59,7 @@ func newBed(t testing.TB) *bed {
 func (b *bed) start() (stop func()) {
 	b.t.Helper()
 	providers := clients.NewProviders(b.opts)
-	relay, err := New(b.root+"/relay", providers, func(e event.Event) { b.events <- e })
+	relay, err := New(b.root+"/relay", providers, nil, func(e event.Event) { b.events <- e })
 	require.NoError(b.t, err)
 	relay.grace, relay.wait = time.Hour, b.wait
 	ctx, cancel := context.WithCancel(context.Background())

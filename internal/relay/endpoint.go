@@ -33,7 +33,7 @@ type endpoint struct {
 // newEndpoint returns an endpoint that does not listen yet.
 func newEndpoint(path string, to upstream, open func(string, socket.Access) (*socket.Listener, error)) *endpoint {
 	connect := func(context.Context) (grpc.ClientConnInterface, error) { return to, nil }
-	return &endpoint{path: path, to: to, open: open, access: socket.Private(), server: forward.NewServer(forward.Options{Connect: connect})}
+	return &endpoint{path: path, to: to, open: open, access: socket.Private(), server: forward.NewServer(forward.Options{Connect: connect, Budget: to.budget})}
 }
 
 // serve makes sure that the socket is in place, and no easier to reach than the provider's at target.

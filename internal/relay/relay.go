@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -20,6 +21,7 @@ import (
 type Relay struct {
 	dir         string
 	providers   *clients.Cache
+	budget      *forward.Budget
 	events      event.Sink
 	grace, wait time.Duration
 	started     chan struct{}
@@ -35,9 +37,9 @@ type Relay struct {
 //
 // events receives WatchDegraded when a provider's socket cannot be served later
 // on, and WatchRestored when it can again.
-func New(dir string, providers *clients.Cache, events event.Sink) (*Relay, error) {
+func New(dir string, providers *clients.Cache, budget *forward.Budget, events event.Sink) (*Relay, error) {
 	r := &Relay{
-		dir: dir, providers: providers, events: events,
+		dir: dir, providers: providers, budget: budget, events: events,
 		grace: exitGrace, wait: providerWait, started: make(chan struct{}), routes: map[string]*route{},
 	}
 	if err := r.check(); err != nil {
@@ -130,7 +132,7 @@ func (r *Relay) follow(running context.Context) {
 	for _, provider := range r.providers.List() {
 		name := provider.Name
 		if r.routes[name] == nil {
-			r.routes[name] = newRoute(r.path(name), upstream{r.providers, name, r.wait, running}, r.events)
+			r.routes[name] = newRoute(r.path(name), upstream{r.providers, name, r.wait, running, r.budget}, r.events)
 		}
 		r.routes[name].target = cmp.Or(provider.Socket, r.routes[name].target)
 	}

@@ -209,7 +209,7 @@ func TestNewSaysWhyItCannotServe(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			b := newBed(t)
-			_, err := New(dir(b), clients.NewProviders(b.opts), nil)
+			_, err := New(dir(b), clients.NewProviders(b.opts), nil, nil)
 			assert.ErrorContains(t, err, want)
 		})
 	}

@@ -3,6 +3,7 @@ package relay
 import (
 	"context"
 
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/internal/sys/socket"
 	"github.com/csi-medic/csi-medic/registry/clients"
 )
@@ -13,8 +14,8 @@ type StandIn struct{ endpoint *endpoint }
 
 // NewStandIn returns a stand-in that does not listen yet. Its calls wait for an
 // absent provider only until running ends. providers must have SkipStandIns.
-func NewStandIn(running context.Context, providers *clients.Cache, name, path string) StandIn {
-	return StandIn{newEndpoint(path, upstream{providers, name, providerWait, running}, socket.ListenAsStandIn)}
+func NewStandIn(running context.Context, providers *clients.Cache, budget *forward.Budget, name, path string) StandIn {
+	return StandIn{newEndpoint(path, upstream{providers, name, providerWait, running, budget}, socket.ListenAsStandIn)}
 }
 
 // Serve makes sure that the socket is in place, with the owner and mode of the provider's at target.

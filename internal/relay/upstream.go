@@ -11,6 +11,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
+	"github.com/csi-medic/csi-medic/internal/sys/forward"
 	"github.com/csi-medic/csi-medic/registry/clients"
 )
 
@@ -26,6 +27,7 @@ type upstream struct {
 	// Calls wait for an absent provider no longer than wait, and only until running ends.
 	wait    time.Duration
 	running context.Context
+	budget  *forward.Budget
 }
 
 // NewStream implements grpc.ClientConnInterface.

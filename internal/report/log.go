@@ -129,7 +129,7 @@ func (l *Log) write(e event.Event) {
 // isFailure reports whether an event is bad news.
 func isFailure(e event.Event) bool {
 	switch e.(type) {
-	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored,
+	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored, event.LogLinesLost,
 		event.ProviderLost, event.ProviderUnhealthy, event.OldSocketNotServed, event.VolumeUnhealthy, event.RepairSkipped,
 		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted,
 		event.VolumeUnknown, event.WritesMayBeLost, event.VolumeNotHeld, event.ContainerKilled, event.AnnotationRejected:

@@ -31,13 +31,16 @@ type Metrics struct {
 	probes, recoveries                  *prometheus.HistogramVec
 }
 
-// NewMetrics returns the metrics of the monitor that board shows.
-func NewMetrics(board *Board) *Metrics {
+// NewMetrics returns the metrics of the monitor that board shows. lostLines is the one sign of a blocked log that does not depend on the log.
+func NewMetrics(board *Board, lostLines func() int) *Metrics {
 	all := prometheus.NewRegistry()
 	all.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 	// The node is a label of our own, so that rules need no particular relabelling.
 	ours := prometheus.WrapRegistererWith(prometheus.Labels{"node": label(board.identity.Node)}, all)
 	ours.MustRegister(newGauges(board.Status))
+	ours.MustRegister(prometheus.NewCounterFunc(
+		prometheus.CounterOpts{Name: prefix + "log_lines_lost_total", Help: "Lines dropped because the log was not being read."},
+		func() float64 { return float64(lostLines()) }))
 	counter := func(name, help string, labels ...string) *prometheus.CounterVec {
 		return promauto.With(ours).NewCounterVec(prometheus.CounterOpts{Name: prefix + name, Help: help}, labels)
 	}

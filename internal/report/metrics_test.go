@@ -38,7 +38,7 @@ func newBed(volumes ...volume.Volume) *bed {
 		Paused:     func() bool { return false },
 		Zone:       func() string { return "z" },
 	})
-	b.metrics = NewMetrics(b.board)
+	b.metrics = NewMetrics(b.board, func() int { return 0 })
 	return b
 }
 

@@ -19,6 +19,7 @@ var (
 	moduleRoot   = sync.OnceValues(findModule)
 	buildTestbed = sync.OnceValues(func() (string, error) { return build("./test/cmd/testbed", false) })
 	buildMonitor = sync.OnceValues(func() (string, error) { return build("./cmd/csi-medic", race) })
+	buildShipped = sync.OnceValues(func() (string, error) { return build("./cmd/csi-medic", false) })
 )
 
 // TestbedBinary returns the path of the testbed program.
@@ -33,6 +34,17 @@ func TestbedBinary(t T) string {
 func MonitorBinary(t T) string {
 	t.Helper()
 	binary, err := buildMonitor()
+	must(t, err)
+	return binary
+}
+
+// ShippedMonitorBinary is MonitorBinary without the race detector, which takes several times the memory.
+func ShippedMonitorBinary(t T) string {
+	t.Helper()
+	if !race {
+		return MonitorBinary(t)
+	}
+	binary, err := buildShipped()
 	must(t, err)
 	return binary
 }

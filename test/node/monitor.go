@@ -59,7 +59,11 @@ func (n *Node) LaunchMonitor(flags ...string) *Monitor {
 func (n *Node) Command(subcommand string, args ...string) *exec.Cmd {
 	n.t.Helper()
 	args = append([]string{subcommand, "--kubelet-dir=" + n.KubeletDir, "--state-dir=" + n.StateDir}, args...)
-	cmd := exec.Command(MonitorBinary(n.t), args...)
+	binary := n.Binary
+	if binary == "" {
+		binary = MonitorBinary(n.t)
+	}
+	cmd := exec.Command(binary, args...)
 	cmd.Env = slices.DeleteFunc(os.Environ(), func(setting string) bool {
 		return strings.HasPrefix(setting, "KUBERNETES_") || strings.HasPrefix(setting, "KUBECONFIG=")
 	})

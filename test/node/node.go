@@ -23,6 +23,8 @@ type Node struct {
 	ProviderDir string
 	// Wrapper, if set, is a program with arguments through which monitors are started.
 	Wrapper []string
+	// Binary, if set, is run in place of MonitorBinary.
+	Binary string
 
 	t       T
 	testbed string

@@ -15,7 +15,7 @@ var ErrUnknown = errors.New("not a known event")
 func Catalogue() []Event {
 	return []Event{
 		MonitorStarted{}, Heartbeat{}, WatchDegraded{}, WatchRestored{},
-		ConfigReloaded{}, ConfigRejected{}, PauseChanged{}, StateFailed{}, SecretsNotStored{},
+		ConfigReloaded{}, ConfigRejected{}, PauseChanged{}, StateFailed{}, SecretsNotStored{}, LogLinesLost{},
 		ProviderFound{}, ProviderMoved{}, ProviderLost{}, ProviderUnhealthy{}, ClientEvicted{},
 		ProviderForgotten{}, OldSocketServed{}, OldSocketNotServed{}, OldSocketReleased{},
 		VolumeUnhealthy{}, VolumeRecovered{}, VolumeRemoved{}, RepairSkipped{}, RemountFailed{},

@@ -70,7 +70,7 @@ type PauseChanged struct {
 	Paused bool `json:"paused"`
 }
 
-// StateFailed says that a file in the state directory is damaged or cannot be written.
+// StateFailed says that a file in the state directory is damaged or cannot be written, or that the directory was removed.
 type StateFailed struct {
 	Path  string `json:"path"`
 	Error string `json:"error"`
@@ -81,6 +81,15 @@ type StateFailed struct {
 type SecretsNotStored struct {
 	Path string `json:"path"`
 }
+
+// LogLinesLost follows a gap in the log, whose reader had stopped reading. The
+// lost lines may have opened or closed outages; each Heartbeat restates those that are open.
+type LogLinesLost struct {
+	Lines int `json:"lines"`
+}
+
+// Summary implements Event.
+func (LogLinesLost) Summary() string { return "The log was not being read, and lines were dropped" }
 
 // Summary implements Event.
 func (MonitorStarted) Summary() string { return "Monitor started" }
