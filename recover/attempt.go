@@ -12,6 +12,7 @@ import (
 	"github.com/csi-medic/csi-medic/recover/internal/swap"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // finishGrace is how long an attempt may go on after its context ends, before it is undone.
@@ -42,12 +43,21 @@ type attempt struct {
 	trigger trigger
 	journal *journal.File
 	outage  *outageLog
+	// aside and refusal are as in situation.
+	aside   setAside
+	refusal *Skip
+	// waitsFor shows what the attempt is about to wait for.
+	waitsFor func(Skip)
 
-	// volume is the latest view.
-	volume volume.Volume
+	// volume is the latest view, and planned the decision for which a server was chosen.
+	volume  volume.Volume
+	planned decision
+	mounter Mounter
 	// steps describes the plan, and changed is true if anything was repaired.
 	steps   []string
 	changed bool
+	// graceEnded is as in repair.
+	graceEnded bool
 }
 
 // begin takes the driver's lock, a slot and the volume's lease, in that order.
@@ -63,13 +73,15 @@ func (a *attempt) begin(ctx context.Context) error {
 	if err := a.journal.Load(); err != nil {
 		return err
 	}
-	forgetServerIfRestaged(&a.journal.Journal, a.volume)
+	updateServers(&a.journal.Journal, a.volume)
 	choice := a.chooseServer(ctx)
 	if choice.err != nil && !needsRecovery(&a.journal.Journal, a.volume) && len(a.volume.Binds) == 0 {
 		return choice.err
 	}
 
-	release, err := a.healer.takeSlot(ctx, pool{a.id.Driver, choice.basis.lost})
+	release, err := a.healer.takeSlot(ctx, pool{a.id.Driver, choice.basis.lost}, func() {
+		a.waitsFor(Skip{Cause: event.Queued, Detail: "the driver has as many repairs under way as --parallel-repairs allows"})
+	})
 	if err != nil {
 		return err
 	}
@@ -77,7 +89,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	finishing, cancel := withFinishGrace(ctx)
 	defer cancel()
 	host := remount.Host{Journal: a.journal, Held: &swap.Held{Release: a.healer.opts.Release}}
-	leased, lease, err := a.healer.volumes.Acquire(finishing, a.id)
+	leased, lease, err := a.healer.volumes.AcquireFree(finishing, a.id)
 	if errors.Is(err, registry.ErrNoVolume) && a.trigger != dryRun {
 		return a.recoverWithoutVolume(host)
 	} else if err != nil {
@@ -91,20 +103,25 @@ func (a *attempt) begin(ctx context.Context) error {
 		opts: a.healer.opts, host: host, holder: a.healer.holder, lease: lease, outage: a.outage, stopping: finishing.Done(),
 		volume: a.volume, choice: choice, situation: a.situation,
 	}
-	defer func() { a.volume, a.changed = r.volume, r.report.Action != "" }()
+	defer func() {
+		a.volume, a.mounter, a.changed, a.graceEnded = r.volume, r.mounter, r.report.Action != "", r.graceEnded
+	}()
 	return a.run(leased, r)
 }
 
 func (a *attempt) situation(v volume.Volume) situation {
-	return a.healer.situation(v, a.trigger != recoveryOnly, &a.journal.Journal, a.outage)
+	s := a.healer.situation(v, a.trigger != recoveryOnly, &a.journal.Journal, a.outage)
+	s.aside, s.refusal = a.aside, a.refusal
+	return s
 }
 
 func (a *attempt) chooseServer(ctx context.Context) serverChoice {
 	s := a.situation(a.volume)
-	planned := decide(s).remount
-	choice := serverChoice{rule: s.policy.failoverFor(a.id), basis: basisOf(a.volume, planned), at: time.Now()}
+	a.planned = decide(s)
+	planned := a.planned.remount
+	choice := serverChoice{rule: s.policy.failoverFor(a.id), basis: s.basis(planned), at: time.Now()}
 	if len(planned) > 0 {
-		choice.candidate, choice.err = chooseServer(ctx, &a.journal.Journal, planned, choice.basis.stays, choice.rule)
+		choice.candidate, choice.err = chooseServer(ctx, &a.journal.Journal, planned, choice.basis, choice.rule)
 	}
 	return choice
 }
@@ -119,7 +136,8 @@ func (a *attempt) run(ctx context.Context, r *repair) (err error) {
 	if err != nil {
 		return err
 	}
-	d := decide(a.situation(r.volume))
+	s := a.situation(r.volume)
+	d := decide(s)
 	var hostErr error
 	switch {
 	case d.empty() && len(a.journal.Swaps) == 0:
@@ -130,10 +148,10 @@ func (a *attempt) run(ctx context.Context, r *repair) (err error) {
 		}
 		return r.finish()
 	case len(d.remount) == 0:
-	case basisOf(r.volume, d.remount) != r.choice.basis:
+	case s.basis(d.remount) != r.choice.basis:
 		return errChanged
 	default:
-		if hostErr = cmp.Or(r.choice.err, remount.MayMount(&a.journal.Journal, a.healer.opts.CallTimeout)); hostErr == nil {
+		if hostErr = cmp.Or(r.choice.err, r.mayMount(d.remount)); hostErr == nil {
 			r.mounter, d.remount, hostErr = a.prepareMounter(ctx, r.volume, d.remount)
 		}
 	}
@@ -150,13 +168,14 @@ func (a *attempt) run(ctx context.Context, r *repair) (err error) {
 	if a.steps = d.describe(r.choice.Server); a.trigger == dryRun {
 		return hostErr
 	}
-	return cmp.Or(r.carryOut(ctx, d), hostErr)
+	a.waitsFor(Skip{Cause: event.InProgress, Detail: "its mounts are being replaced"})
+	return cmp.Or(a.blameDriver(ctx, r.mounter, r.carryOut(ctx, d)), hostErr)
 }
 
 // needsRecovery reports whether an earlier attempt has left something to be put right.
 // The volume is the zero value if the inventory does not have it.
 func needsRecovery(j *journal.Journal, v volume.Volume) bool {
-	return (j.Repairing && v.Condition != volume.Unhealthy) || (v.Mounts == nil && j.InUse != journal.Server{}) || remount.NeedsRecovery(j, v)
+	return (j.Repairing && v.Condition != volume.Unhealthy) || (v.Mounts == nil && len(j.Moved) > 0) || remount.NeedsRecovery(j, v)
 }
 
 // recoverWithoutVolume is for a volume that is not in the inventory: it has left, or a crash left it with no mount at all.
@@ -165,7 +184,8 @@ func (a *attempt) recoverWithoutVolume(host remount.Host) error {
 	if err := host.RecoverFromCrash(a.volume); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(a.journal.Sites, remount.Mounted) {
+	if slices.ContainsFunc(a.journal.Sites, remount.Mounted) ||
+		slices.ContainsFunc(a.journal.Moved, func(p journal.Placement) bool { return remount.Mounted(p.Site) }) {
 		a.healer.volumes.Refresh()
 	} else {
 		a.journal.Journal = journal.Journal{Mounting: a.journal.Mounting}

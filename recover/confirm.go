@@ -25,11 +25,11 @@ const answerLife = 5 * time.Second
 func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 	choice := r.choice
 	if len(d.remount) > 0 && time.Since(choice.at) > answerLife {
-		if now, err := chooseServer(ctx, &r.host.Journal.Journal, d.remount, choice.basis.stays, choice.rule); err != nil || now.Server != choice.Server {
+		if now, err := chooseServer(ctx, &r.host.Journal.Journal, d.remount, choice.basis, choice.rule); err != nil || now.Server != choice.Server {
 			return d, cmp.Or(err, errChanged)
 		}
 	}
-	if err := r.checkPendingWrites(ctx, d.living()); err != nil {
+	if err := r.checkWritersByPart(ctx, d); err != nil {
 		return d, err
 	}
 	if err := r.refresh(ctx); err != nil {
@@ -42,7 +42,7 @@ func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 		return d, now.skip
 	case !now.includes(d), (now.restageFrom == "") != (d.restageFrom == "") && len(d.remount) > 0, !reflect.DeepEqual(s.policy.failoverFor(r.volume.ID), choice.rule):
 		return d, errChanged
-	case len(d.remount) > 0 && basisOf(r.volume, now.remount) != choice.basis:
+	case len(d.remount) > 0 && s.basis(now.remount) != choice.basis:
 		return d, errChanged
 	}
 	d.restageFrom = now.restageFrom
@@ -77,7 +77,7 @@ func mayDetachForGood(v volume.Volume, d decision) error {
 		serves := func(target string) bool { return m.Kind == volume.Staging || target == m.Path }
 		for _, target := range v.Mounts {
 			if serves(target.Path) && target.Pod.OutOfReach != "" {
-				return skipf(event.LocalTunnel, final, m.Path, target.Pod.UID, target.Pod.OutOfReach)
+				return partError{skipf(event.LocalTunnel, final, m.Path, target.Pod.UID, target.Pod.OutOfReach), partOf(m)}
 			}
 		}
 		for _, bind := range v.Binds {
@@ -85,7 +85,7 @@ func mayDetachForGood(v volume.Volume, d decision) error {
 				continue
 			}
 			if err := rebind.Check(bind); err != nil {
-				return skipf(event.LocalTunnel, final, m.Path, bind.Pod, err)
+				return partError{skipf(event.LocalTunnel, final, m.Path, bind.Pod, err), partOf(m)}
 			}
 		}
 	}

@@ -2,6 +2,8 @@ package recover
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"fmt"
 	"maps"
 	"slices"
@@ -24,7 +26,7 @@ func ThroughDriver(drivers *clients.Cache, source volume.RequestSource) MounterF
 			return Mounter{}, err
 		}
 		d := &driver{id: v.ID, clients: drivers, requests: requests}
-		mounter := Mounter{Mount: d.mount, Unmount: d.unmount, Knows: d.knows, Ready: d.ready, SelfMending: requests.Republished}
+		mounter := Mounter{Mount: d.mount, Unmount: d.unmount, Knows: d.knows, Ready: d.ready, Credentials: d.credentials, SelfMending: requests.Republished}
 		for _, publish := range requests.Publish {
 			if publish.GetVolumeCapability().GetBlock() != nil {
 				return Mounter{}, skipf(event.BlockBacked, "it is a raw block volume")
@@ -50,6 +52,20 @@ func (d *driver) knows(m volume.Mount) bool {
 		return d.requests.Stage != nil
 	}
 	return d.requests.Publish[m.Path] != nil
+}
+
+// credentials covers the context and the options too, since tokens and passwords are put there.
+func (d *driver) credentials(m volume.Mount) string {
+	var req interface {
+		GetSecrets() map[string]string
+		GetVolumeContext() map[string]string
+		GetVolumeCapability() *csi.VolumeCapability
+	} = d.requests.Publish[m.Path]
+	if m.Kind == volume.Staging {
+		req = d.requests.Stage
+	}
+	sum := sha256.Sum256(fmt.Appendf(nil, "%q %q %q", req.GetSecrets(), req.GetVolumeContext(), req.GetVolumeCapability().GetMount().GetMountFlags()))
+	return hex.EncodeToString(sum[:])
 }
 
 func (d *driver) ready(ctx context.Context) error {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -24,6 +25,13 @@ type situation struct {
 	resumed   bool
 	hangGrace time.Duration
 	now       time.Time
+	// calls holds those of kubelet's that a repair does not wait for. Their paths are kubelet's.
+	calls   []registry.OverdueCall
+	servers servers
+	// aside holds what the earlier attempts of this round have dealt with.
+	aside setAside
+	// refusal is set while nothing is mounted, because the credentials were refused.
+	refusal *Skip
 }
 
 // decide is the whole policy of repair, as a pure function.
@@ -37,15 +45,25 @@ func decide(s situation) (d decision) {
 	usable := map[string]volume.Mount{} // paths that can be copied, or will be fit for it
 	for _, m := range s.volume.Mounts {
 		var skip *Skip
-		switch {
+		switch busy := s.busy(m.Path); {
 		case m.Pod.State == volume.PodLeaving:
 			if s.volume.HealthAt(m.Path).Faulty() {
 				skip = skipf(event.PodTerminating, "pod %s is going away", m.Pod.UID)
+				if busy != nil {
+					skip.Detail += ", and " + busy.Detail
+				}
+			}
+		case busy != nil && (m.Kind == volume.Target || m.Faulty()):
+			if m.Unknown || s.volume.HealthAt(m.Path).Faulty() {
+				skip = busy
 			}
 		case !m.Faulty():
 			usable[m.Path] = m
 		default:
-			if skip = s.objection(m); skip == nil {
+			if skip = s.objection(m); skip == nil && len(d.remount) > 0 && !s.together(m, d.remount[0]) {
+				d.otherServers = true
+				continue
+			} else if skip == nil {
 				d.remount = append(d.remount, m)
 			}
 			if skip == nil || rootAnswers(m) {
@@ -55,7 +73,7 @@ func decide(s situation) (d decision) {
 		if skip != nil && m.Kind == volume.Staging && s.mode() == Remount {
 			return decision{skip: skip} // every target path comes from there
 		}
-		d.skip = cmp.Or(d.skip, skip)
+		d.leave(skip)
 	}
 	if len(d.remount) > 0 && d.remount[0].Kind == volume.Staging {
 		if len(usable) == 1 {
@@ -85,6 +103,23 @@ func decide(s situation) (d decision) {
 	return d
 }
 
+// busy says why a path is kubelet's for now.
+func (s situation) busy(path string) *Skip {
+	for _, call := range s.calls {
+		if call.Path == path {
+			verb := map[volume.MountKind]string{volume.Staging: "stage", volume.Target: "publish"}[call.Kind]
+			if call.Teardown {
+				verb = "un" + verb
+			}
+			return skipf(event.KubeletCall, "the driver has not answered kubelet's call of %s to %s %s", call.Began.UTC().Format(time.RFC3339), verb, path)
+		}
+	}
+	return nil
+}
+
+// together reports whether two mounts come from the same server.
+func (s situation) together(a, b volume.Mount) bool { return s.servers[a.Path].Is(s.servers[b.Path]) }
+
 // considerSurvivors is for a decision that makes the staging mount again, and leaves target paths on the filesystem that it had.
 // If the staging path has merely lost its mount, that filesystem is put back there: a second would split the volume.
 func (s situation) considerSurvivors(d *decision) *Skip {
@@ -92,6 +127,9 @@ func (s situation) considerSurvivors(d *decision) *Skip {
 	for _, m := range s.volume.Mounts {
 		if m.StagedAt == "" || m.Layers == 0 || d.remounts(m.Path) || (m.Reason == event.NotMounted || watcher.Result{Reason: m.Reason}.Dead()) {
 			continue
+		}
+		if s.aside.device(m.Device) != nil && m.Reason == event.StaleBind && d.remount[0].Reason != event.NotMounted {
+			continue // it has been split off already, and stays where it is
 		}
 		if survivor = m.Path; m.StagedAt == "." && !m.ReadOnly && rootAnswers(m) && !m.Unmounting {
 			whole = m.Path
@@ -105,6 +143,11 @@ func (s situation) considerSurvivors(d *decision) *Skip {
 	default:
 		return skipf(event.NotRepairable, "%s is still on the filesystem that was staged, and staging again would split the volume; restart its pod", survivor)
 	}
+	for _, device := range d.following {
+		if skip := s.aside.device(device); skip != nil {
+			return skip
+		}
+	}
 	return nil
 }
 
@@ -114,17 +157,21 @@ func (s situation) considerBind(d *decision, bind volume.Bind, source volume.Mou
 	switch skip := s.withinGrace(bind.Health); {
 	case bind.Reason != event.StaleBind && (!bind.Faulty() || (!remounted && bind.Device == source.Device)):
 	case skip != nil:
-		d.skip = cmp.Or(d.skip, skip)
+		d.leave(skip)
 	// A tmpfs never dies, so the old one has the files. The Secrets Store driver mounts the new one, and then asks its provider.
 	case source.Type == "tmpfs" && !bind.Dead && remounted: // decided once the new one can be seen
 	case source.Empty && !bind.Dead:
-		d.skip = cmp.Or(d.skip, skipf(event.LeftToDriver, "the new tmpfs at %s is empty; containers keep the old one until the driver has filled it", source.Path))
+		d.leave(skipf(event.LeftToDriver, "the new tmpfs at %s is empty; containers keep the old one until the driver has filled it", source.Path))
 	case source.Type == "tmpfs" && !bind.Dead && bind.Device != source.Device && s.mayHoldOwnFiles(bind, source):
-		d.skip = cmp.Or(d.skip, skipf(event.NotRepairable, "%s in pod %s is the only copy of what was written to the old tmpfs; save that, and restart the pod", bind.Path, bind.Pod))
+		d.leave(skipf(event.NotRepairable, "%s in pod %s is the only copy of what was written to the old tmpfs; save that, and restart the pod", bind.Path, bind.Pod))
 	default:
 		// Another directory of the filesystem in use has no write that could be lost.
 		bind.Dead = bind.Dead || (!remounted && bind.Device == source.Device)
-		d.rebind = append(d.rebind, bind)
+		if skip := s.aside.device(bind.Device); skip != nil && !bind.Dead {
+			d.leave(skip)
+		} else {
+			d.rebind = append(d.rebind, bind)
+		}
 	}
 }
 
@@ -183,14 +230,20 @@ func (s situation) objection(m volume.Mount) *Skip {
 		return skipf(event.LeftToDriver, "the driver repairs the host itself; containers follow once it has")
 	case m.Linked:
 		return skipf(event.TargetIsLink, "%s is a link to a mount elsewhere, which is not ours to replace", m.Path)
-	case serverLost(m): // a volume's mounts leave their server together, or the last could come back to it alone
+	case serverLost(m): // a server's mounts leave it together, or the last could come back to it alone
 		for _, other := range s.volume.Mounts {
-			if other.Pod.State != volume.PodLeaving && other.HungSince.After(m.HungSince) {
+			if other.Pod.State != volume.PodLeaving && other.HungSince.After(m.HungSince) && s.together(m, other) {
 				m.HungSince = other.HungSince
 			}
 		}
+	case m.Reason == event.NotMounted && len(s.aside) > 0: // a call to mount it from a silent server would only hang
+		for _, other := range s.volume.Mounts {
+			if skip := s.aside.mount(other); skip != nil && serverLost(other) && other.Server != "" && s.together(m, other) {
+				return skip
+			}
+		}
 	}
-	return s.withinGrace(m.Health)
+	return cmp.Or(s.withinGrace(m.Health), s.aside.mount(m), s.refusal)
 }
 
 func (s situation) withinGrace(h volume.Health) *Skip {
@@ -205,15 +258,6 @@ func (s situation) mode() Mode {
 		return Containers
 	}
 	return cmp.Or(s.policy.modeFor(s.volume.ID.Driver), Remount)
-}
-
-// stalls reports whether an outage that lasts for this cause is a recovery that
-// has stalled, rather than one that nobody asked for.
-func stalls(cause event.Cause) bool {
-	return !slices.Contains([]event.Cause{
-		"", event.ReportOnly, event.Paused, event.NamespaceExcluded, event.OtherHealer,
-		event.NotRepairable, event.BlockBacked, event.PodTerminating, event.HangGrace,
-	}, cause)
 }
 
 // serverLost reports whether the mount's trouble is that its server does not answer.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -41,6 +42,13 @@ func TestDecide(t *testing.T) {
 		}
 	}
 	containersMode := func(s *situation) { s.policy.Drivers = map[string]DriverPolicy{"d": {Repair: Containers}} }
+	busy := func(kind volume.MountKind, path string) func(*situation) {
+		return func(s *situation) { s.calls = []registry.OverdueCall{{Call: registry.Call{Kind: kind, Path: path}}} }
+	}
+	unstaged := func(s *situation) { s.volume.Mounts = s.volume.Mounts[1:]; s.volume.Mounts[0].Type = "fuse" }
+	aside := func(path string) setAside {
+		return setAside{{part{paths: []string{path}}, &Skip{Cause: event.DaemonHung}}}
+	}
 	const everything = "staging a b in-a in-b"
 
 	for name, tc := range map[string]struct {
@@ -131,7 +139,28 @@ func TestDecide(t *testing.T) {
 		"containers of a pod that is leaving": {func(s *situation) {
 			s.volume.Mounts[1].Pod.State, s.volume.Mounts[1].StagedAt, s.volume.Binds[0].Container.ID = volume.PodLeaving, ".", "c"
 		}, "staging b in-a in-b", event.PodTerminating},
-		"JuiceFS by default": {func(s *situation) { s.volume.ID.Driver = "csi.juicefs.com" }, "", event.LeftToDriver},
+		"kubelet has a call for one target":       {busy(volume.Target, "a"), "staging b in-b", event.KubeletCall},
+		"kubelet has a call for a new pod":        {busy(volume.Target, "c"), everything, ""},
+		"kubelet has a call for the staging path": {busy(volume.Staging, "staging"), "", event.KubeletCall},
+		"a pod that leaves hides no other cause": {func(s *situation) {
+			busy(volume.Target, "b")(s)
+			s.volume.Mounts[1].Pod.State = volume.PodLeaving
+		}, "", event.KubeletCall},
+		"one daemon of two is set aside": {func(s *situation) { unstaged(s); s.aside = aside("a") }, "b in-b", event.DaemonHung},
+		"an unmounted path waits for a silent server too": {func(s *situation) {
+			unstaged(s)
+			s.aside = aside("a")
+			s.volume.Mounts[0].Health, s.volume.Mounts[0].Server, s.volume.Mounts[1].Reason = hungFor(time.Hour), "nas:2049", event.NotMounted
+		}, "", event.DaemonHung},
+		"one server at a time": {func(s *situation) { unstaged(s); s.servers = servers{"b": {Fingerprint: "1"}} }, "a in-a", ""},
+		"a younger hang on another server": {func(s *situation) {
+			all(hungFor(time.Minute))(s)
+			unstaged(s)
+			s.servers, s.volume.Mounts[1].Health = servers{"b": {Fingerprint: "1"}}, hungFor(time.Second)
+		}, "a in-a", event.HangGrace},
+		"credentials were refused": {func(s *situation) { s.refusal = &Skip{Cause: event.AttemptsFail} }, "", event.AttemptsFail},
+		"a stale bind needs none":  {func(s *situation) { hostRepaired(s); s.refusal = &Skip{Cause: event.AttemptsFail} }, "in-a", ""},
+		"JuiceFS by default":       {func(s *situation) { s.volume.ID.Driver = "csi.juicefs.com" }, "", event.LeftToDriver},
 		"JuiceFS by choice": {func(s *situation) {
 			s.volume.ID.Driver, s.policy.Drivers = "csi.juicefs.com", map[string]DriverPolicy{"csi.juicefs.com": {Repair: Remount}}
 		}, everything, ""},

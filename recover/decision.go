@@ -25,6 +25,23 @@ type decision struct {
 	restageFrom string
 	// skip says why some fault is left alone.
 	skip *Skip
+	// graceEnds is when the first hang that is left alone will have had its grace.
+	graceEnds time.Time
+	// otherServers is true if paths on another server than those in remount are to be mounted again too.
+	otherServers bool
+}
+
+// leave notes a fault that is left alone. That of a pod which is going away matters least.
+func (d *decision) leave(skip *Skip) {
+	if skip == nil {
+		return
+	}
+	if d.skip == nil || (d.skip.Cause == event.PodTerminating && skip.Cause != event.PodTerminating) {
+		d.skip = skip
+	}
+	if skip.Cause == event.HangGrace && (d.graceEnds.IsZero() || skip.until.Before(d.graceEnds)) {
+		d.graceEnds = skip.until
+	}
 }
 
 func (d decision) empty() bool { return len(d.remount) == 0 && len(d.rebind) == 0 }

@@ -37,17 +37,35 @@ type serverChoice struct {
 type basis struct {
 	// broken is true if any mount is to be made again, and lost if that is for its server's silence.
 	broken, lost bool
-	// stays is true if another mount works, or is only slow or the like. That settles the server.
+	// on is the server of those mounts. stays is true if another of its mounts works, or is only slow or the like.
+	on    journal.Server
 	stays bool
+	// split is true if a mount works on another server, the refuge.
+	split  bool
+	refuge journal.Server
 }
 
-func basisOf(v volume.Volume, broken []volume.Mount) basis {
-	return basis{
-		broken: len(broken) > 0, lost: slices.ContainsFunc(broken, serverLost),
-		stays: slices.ContainsFunc(v.Mounts, func(m volume.Mount) bool {
-			return m.Layers > 0 && (!m.Faulty() || (m.Pod.State != volume.PodLeaving && !decision{remount: broken}.remounts(m.Path)))
-		}),
+func (s situation) basis(broken []volume.Mount) basis {
+	if len(broken) == 0 {
+		return basis{}
 	}
+	b := basis{broken: true, lost: slices.ContainsFunc(broken, serverLost), on: s.servers[broken[0].Path]}
+	for _, m := range s.volume.Mounts {
+		switch {
+		case m.Layers == 0 || m.Unmounting || s.busy(m.Path) != nil: // kubelet's paths are not probed, so they show nothing
+		case s.together(m, broken[0]):
+			b.stays = b.stays || !m.Faulty() || (m.Pod.State != volume.PodLeaving && !decision{remount: broken}.remounts(m.Path))
+		case !m.Faulty() && !m.Unknown && !b.split:
+			b.split, b.refuge = true, s.servers[m.Path]
+		}
+	}
+	return b
+}
+
+// find returns the means to mount from a server.
+func (f Failover) find(server journal.Server) candidate {
+	ring := f.inTurn(server)
+	return ring[len(ring)-1]
 }
 
 // inTurn returns the alternatives and the original, starting after the given one.
@@ -63,12 +81,15 @@ func (f Failover) inTurn(after journal.Server) []candidate {
 }
 
 // chooseServer returns where to mount from, if there is a reason to expect success.
-func chooseServer(ctx context.Context, j *journal.Journal, broken []volume.Mount, stays bool, rule Failover) (candidate, error) {
-	ring := rule.inTurn(j.InUse)
-	current := ring[len(ring)-1]
+func chooseServer(ctx context.Context, j *journal.Journal, broken []volume.Mount, b basis, rule Failover) (candidate, error) {
+	ring, current, stays := rule.inTurn(b.on), rule.find(b.on), b.stays
 	lost := slices.IndexFunc(broken, serverLost)
-	// A volume has one server. While any of its mounts stays, that is the one.
-	if lost < 0 && (stays || j.Failed == nil) {
+	// What is mounted again joins the rest of the volume, whose mounts are evidence enough.
+	if refuge := rule.find(b.refuge); b.split && !refuge.Is(current.Server) && refuge.Is(b.refuge) && (!stays || slices.Contains(j.Superseded, broken[0].Device)) {
+		return refuge, nil
+	}
+	// While any of a server's mounts stays, the others do.
+	if lost < 0 && (stays || (j.Failed == nil && (j.StayUntil.IsZero() || mayAnswer(ctx, current, broken[0])))) {
 		return current, nil
 	}
 	if stays {
@@ -114,7 +135,19 @@ func chooseServer(ctx context.Context, j *journal.Journal, broken []volume.Mount
 		}
 		refusals = append(refusals, err.Error())
 	}
-	return candidate{}, noServer(hung, refusals)
+	if lost >= 0 { // a mount that is dead can still be made again from the server that it had
+		broken = slices.DeleteFunc(slices.Clone(broken), func(m volume.Mount) bool { return !serverLost(m) })
+	}
+	return candidate{}, partError{noServer(hung, refusals), partOf(broken...)}
+}
+
+// mayAnswer reports false only if the server of a mount is known to be silent.
+func mayAnswer(ctx context.Context, server candidate, m volume.Mount) bool {
+	address := m.Server
+	if address == "" || mount.IsTunnel(address) {
+		address = server.Address
+	}
+	return address == "" || answers(ctx, address) == nil
 }
 
 func noServer(hung volume.Mount, refusals []string) *Skip {

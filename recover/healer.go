@@ -11,7 +11,6 @@ import (
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
-	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // Healer repairs the volumes of an inventory.
@@ -103,40 +102,6 @@ func (h *Healer) DriverReturned(driver string) {
 	}
 }
 
-// Progress is how the repair of a volume stands.
-type Progress struct {
-	// Attempts counts those of the open outage. NextAttempt is zero if none is planned.
-	Attempts    int
-	NextAttempt time.Time
-	// Cause and Detail say why the outage goes on.
-	Cause  event.Cause
-	Detail string
-	// Stalled is true from the outage's RecoveryStalled on. Outage names the outage that all of this is about.
-	Stalled bool
-	Outage  string
-	// Alternative is the one in use, counted from 1, or 0 for the original.
-	Alternative int
-	Address     string
-	// Hold is zero unless the volume is FUSE, and its driver has a hold.
-	Hold volume.Hold
-}
-
-// Progress returns how a volume's repair stands, without waiting for it.
-func (h *Healer) Progress(id volume.ID) Progress {
-	p := h.progress(id)
-	p.Hold = h.holder.Status(id)
-	return p
-}
-
-func (h *Healer) progress(id volume.ID) Progress {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if j := h.jobs[id]; j != nil {
-		return j.progress
-	}
-	return Progress{}
-}
-
 // ErrNothingToRepair is what Heal returns for a volume that is not unhealthy.
 var ErrNothingToRepair = errors.New("the volume is not unhealthy")
 
@@ -199,6 +164,7 @@ func (h *Healer) situation(v volume.Volume, allowed bool, j *journal.Journal, ou
 	return situation{
 		volume: v, policy: h.opts.Policy(), allowed: allowed, selfRepairing: outage.selfRepairing,
 		resumed: j.Repairing, hangGrace: h.opts.HangGrace, now: time.Now(),
+		calls: h.volumes.OverdueCalls(v.ID), servers: serversOf(j, v),
 	}
 }
 
@@ -208,13 +174,17 @@ type pool struct {
 	hung   bool
 }
 
-func (h *Healer) takeSlot(ctx context.Context, p pool) (release func(), err error) {
+// takeSlot calls waiting if there is none at once.
+func (h *Healer) takeSlot(ctx context.Context, p pool, waiting func()) (release func(), err error) {
 	h.mu.Lock()
 	if h.pools[p] == nil {
 		h.pools[p] = make(chan struct{}, h.opts.Parallel)
 	}
 	slots := h.pools[p]
 	h.mu.Unlock()
+	if len(slots) == cap(slots) {
+		waiting()
+	}
 	select {
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)

@@ -30,11 +30,16 @@ func (h *Healer) newHolder() *hold.Holder {
 
 // journalHold uses a File of its own, since the job may have its one while it waits for the lease.
 func (h *Healer) journalHold(v volume.Volume) error {
+	h.mu.Lock()
+	filing := &h.jobFor(v.ID).filing
+	h.mu.Unlock()
+	filing.Lock()
+	defer filing.Unlock()
 	file := journal.NewFile(v.ID, h.opts.StateDir, h.opts.Events)
 	if err := file.Load(); err != nil {
 		return err
 	}
-	forgetServerIfRestaged(&file.Journal, v)
+	updateServers(&file.Journal, v)
 	file.Sites, file.Repairing = journal.SitesOf(v.Mounts), true
 	err := file.Save()
 	h.mu.Lock()
@@ -73,7 +78,10 @@ func (s situation) holdObjection(p Progress) *Skip {
 	if s.mode() == Containers {
 		return skipf(event.LeftToDriver, "the driver repairs the host itself, and would wait at its own mounts")
 	}
-	passing := []event.Cause{"", event.AttemptsFail, event.MountPending, event.HangGrace, event.DaemonHung, event.NotRepairable, event.PodTerminating, event.Paused}
+	passing := []event.Cause{
+		event.AttemptsFail, event.MountPending, event.HangGrace, event.DaemonHung, event.NotRepairable, event.PodTerminating, event.Paused,
+		event.DriverAway, event.InProgress, event.Queued, event.Flapping, event.Unverified,
+	}
 	if unhealthy && p.Outage == s.volume.Outage && !slices.Contains(passing, p.Cause) {
 		return &Skip{Cause: p.Cause, Detail: p.Detail}
 	}

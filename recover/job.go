@@ -3,15 +3,12 @@ package recover
 import (
 	"context"
 	"errors"
-	"fmt"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
-	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -24,10 +21,15 @@ type job struct {
 	hurried atomic.Bool
 	// outdated is true if a hold has written the journal since it was loaded.
 	outdated atomic.Bool
+	// requested is true if a call of kubelet's has succeeded since the last step, and so brought a request.
+	requested atomic.Bool
+	// filing is held by those who change the stored journal without the volume's lease, and by a hold.
+	filing sync.Mutex
 	// The healer's lock guards these. A job is active while each check of its volume concerns it.
 	running, active bool
 	alarm           *time.Timer
-	progress        Progress
+	standing        standing
+	arrived         []journal.Placement
 
 	// turn guards the rest. It is held for a whole attempt, by the job or by Heal.
 	turn        sync.Mutex
@@ -36,6 +38,7 @@ type job struct {
 	triedByHand bool // whether Heal has made an attempt
 	retry       retry
 	outage      outageLog
+	split       string // as in Progress
 }
 
 // recoverEvery is how often a job looks for what no check of its volume would show.
@@ -69,7 +72,7 @@ func (j *job) rest(until time.Time, more bool) bool {
 			defer h.mu.Unlock()
 			h.start(j)
 		})
-	} else if !more && !present && j.progress.Alternative == 0 {
+	} else if !more && !present && j.standing.Alternative == 0 && len(j.arrived) == 0 {
 		delete(h.jobs, j.id)
 	}
 	return true
@@ -79,35 +82,32 @@ func (j *job) rest(until time.Time, more bool) bool {
 func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	j.turn.Lock()
 	defer j.turn.Unlock()
-	defer j.publishProgress()
 	began, v := time.Now(), j.current()
-	if j.hurried.Swap(false) {
-		j.retry.reset()
-		j.outage.selfRepairing = false
-	}
 	repairs := j.healer.opts.Heals(j.id.Driver)
 	if j.outdated.Swap(false) || !j.loaded {
 		j.loaded = j.journal.Load() == nil
 	}
 	// What this monitor began by hand it also finishes; what another did, only if it repairs the driver's volumes.
 	finishes := j.loaded && (repairs || j.triedByHand)
-
-	if left := j.outage.leftAs; left != "" && left != faultsOf(v) {
-		j.retry.notBefore = time.Time{} // the wait was for another state of things
+	if finishes || len(j.healer.arrivals(j.id)) > 0 {
+		j.followServers(v)
 	}
-	d := decide(j.healer.situation(v, repairs, &j.journal.Journal, &j.outage))
+	j.endWaits(ctx, v)
+
+	d := j.decide(v, repairs)
 	if d.skip != nil {
-		j.outage.skipped(v, d.skip, d.empty())
+		j.outage.skipped(v, d.skip)
 	}
 	if time.Now().After(j.retry.notBefore) && (!d.empty() || (finishes && needsRecovery(&j.journal.Journal, v))) {
 		t := recoveryOnly
 		if repairs {
 			t = automatic
 		}
-		a, err := j.attempt(ctx, t)
-		j.attempted(ctx, a, err)
+		_, _, _ = j.round(ctx, t) // it has reported how each attempt ended
 		v = j.current()
+		d = j.decide(v, repairs)
 	}
+	j.settle(v, d)
 
 	soonest := func(t time.Time) {
 		if t.After(began) && (next.IsZero() || t.Before(next)) {
@@ -115,12 +115,13 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		}
 	}
 	if v.Condition == volume.Unhealthy {
-		stallAt := v.Since.Add(j.healer.opts.StallAfter)
-		j.outage.announceStall(v, stallAt)
-		soonest(stallAt)
-		soonest(j.outage.obstacle.until)
 		if d.skip != nil {
 			soonest(d.skip.until)
+		}
+		soonest(d.graceEnds)
+		if refusal := j.retry.refusal.skip(); refusal != nil {
+			soonest(refusal.until)
+			soonest(j.retry.refusal.lookAt)
 		}
 		if !d.empty() {
 			soonest(time.Now().Add(max(time.Until(j.retry.notBefore), time.Millisecond)))
@@ -131,7 +132,52 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 		soonest(time.Now().Add(recoverEvery))
 		more = true
 	}
-	return next, more
+	return next, more || (finishes && len(j.journal.Moved) > 0 && v.Mounts != nil)
+}
+
+func (j *job) decide(v volume.Volume, allowed bool) decision {
+	if v.Condition != volume.Unhealthy {
+		return decision{}
+	}
+	s := j.healer.situation(v, allowed, &j.journal.Journal, &j.outage)
+	s.refusal = j.retry.refusal.skip()
+	return decide(s)
+}
+
+// settle shows how things stand until the next step.
+func (j *job) settle(v volume.Volume, d decision) {
+	var why Skip
+	if v.Condition == volume.Unhealthy {
+		why = j.explain(v, d)
+	}
+	j.publish(v, why)
+	j.healer.holder.Reconsider(j.id)
+}
+
+// endWaits ends each wait that was for another state of things.
+func (j *job) endWaits(ctx context.Context, v volume.Volume) {
+	if j.hurried.Swap(false) {
+		j.retry.reset()
+		j.outage.selfRepairing = false
+	}
+	if before := j.outage.faults; before.mounts != nil {
+		if j.noteFaults(v); j.outage.faults.newSince(before) {
+			j.retry.outageOpened()
+		} else if !j.outage.faults.same(before) {
+			j.retry.notBefore = time.Time{}
+		}
+	}
+	requested := j.requested.Swap(false)
+	if requested && j.outage.obstacle.Cause == event.NoRequest {
+		j.retry.notBefore = time.Time{}
+	}
+	if r := &j.retry.refusal; r.skip() != nil && (requested || !time.Now().Before(r.lookAt)) && r.changed(ctx, j.healer.opts.Mounter, v) {
+		j.retry.reset()
+	}
+}
+
+func (j *job) noteFaults(v volume.Volume) {
+	j.outage.faults = faultsOf(situation{volume: v, calls: j.healer.volumes.OverdueCalls(j.id)})
 }
 
 // current returns the volume, and starts afresh if its outage is another.
@@ -147,63 +193,61 @@ func (j *job) current() volume.Volume {
 	return v
 }
 
-func (j *job) attempt(ctx context.Context, t trigger) (*attempt, error) {
-	a := &attempt{healer: j.healer, id: j.id, trigger: t, journal: j.journal, outage: &j.outage}
-	a.volume, _ = j.healer.volumes.Get(j.id)
-	return a, asSkip(a.begin(ctx))
-}
-
 // attempted sets the next wait, and reports how an attempt ended.
 func (j *job) attempted(ctx context.Context, a *attempt, err error) {
-	j.outage.leftAs = faultsOf(a.volume)
+	if a.volume.Condition == volume.Unhealthy {
+		j.noteFaults(a.volume)
+	}
+	if err == nil && a.changed {
+		j.retry.repaired()
+	}
 	skip, skipped := errors.AsType[*Skip](err)
 	switch {
-	case ctx.Err() != nil, errors.Is(err, errChanged), errors.Is(err, registry.ErrPreempted), errors.Is(err, registry.ErrNoVolume):
+	case interrupted(ctx, err):
 		j.retry.notBefore = time.Now().Add(firstWait)
 	case err == nil && a.volume.Condition != volume.Unhealthy:
-		if a.changed {
-			j.retry.repaired()
-		}
 		if needsRecovery(&j.journal.Journal, a.volume) {
 			j.retry.failed(nil)
 		}
 	case skipped:
-		j.outage.skipped(a.volume, skip, true)
-		if wait := j.retry.failed(nil); skip.Cause == event.OtherHealer {
+		j.outage.blocked(a.volume, skip)
+		if wait := j.retry.failed(nil); skip.Cause == event.OtherHealer || skip.Cause == event.KubeletCall {
 			j.retry.notBefore = time.Now().Add(min(wait, recoverEvery)) // it may be on its way out
 		}
 	case err != nil:
-		j.outage.attempts++
-		j.outage.obstacle = Skip{Cause: event.AttemptsFail, Detail: err.Error()}
-		wait := j.retry.failed(err)
-		if a.volume.Condition == volume.Unhealthy {
-			j.healer.opts.Events.Emit(event.RemountFailed{
-				Volume: subjectOf(a.volume), Attempt: j.outage.attempts, RetryIn: event.Duration(wait), Error: err.Error(),
-			})
-		}
+		j.failed(a, err)
 	default: // what is left was refused, or is not ours to repair
 		j.retry.failed(nil)
 	}
 }
 
-// faultsOf sums up what is wrong, for telling whether it has changed.
-func faultsOf(v volume.Volume) string {
-	var sum strings.Builder
-	for _, m := range v.Mounts {
-		fmt.Fprintln(&sum, m.Path, m.Reason, m.Layers)
+func (j *job) failed(a *attempt, err error) {
+	j.outage.attempts++
+	j.outage.obstacle = Skip{Cause: event.AttemptsFail, Detail: err.Error()}
+	wait := j.retry.failed(err)
+	switch graceLeft := time.Until(j.journal.StayUntil); {
+	case refusesCredentials(err):
+		j.retry.refusal.begin(err, wait, a.mounter, a.volume.Mounts)
+	case a.graceEnded: // the next server has had no attempt yet
+		j.retry.reset()
+		wait = j.retry.failed(err)
+	case graceLeft > 0 && graceLeft < wait:
+		wait, j.retry.notBefore = graceLeft, j.journal.StayUntil
 	}
-	for _, bind := range v.Binds {
-		if bind.Reason == event.StaleBind {
-			fmt.Fprintln(&sum, bind.Container.ID, bind.Path, bind.Dead)
-		}
+	if a.volume.Condition == volume.Unhealthy {
+		j.healer.opts.Events.Emit(event.RemountFailed{
+			Volume: subjectOf(a.volume), Attempt: j.outage.attempts, RetryIn: event.Duration(wait), Error: err.Error(),
+		})
 	}
-	return sum.String()
 }
 
 func (j *job) healNow(ctx context.Context, dry bool) ([]string, error) {
 	j.turn.Lock()
 	defer j.turn.Unlock()
-	defer j.publishProgress()
+	defer func() {
+		v := j.current()
+		j.settle(v, j.decide(v, j.healer.opts.Heals(j.id.Driver)))
+	}()
 	if j.current().Condition != volume.Unhealthy {
 		return nil, ErrNothingToRepair
 	}
@@ -212,31 +256,13 @@ func (j *job) healNow(ctx context.Context, dry bool) ([]string, error) {
 	if dry {
 		t = dryRun
 	}
-	a, err := j.attempt(ctx, t)
-	if !dry {
-		j.triedByHand = true
-		j.attempted(ctx, a, err)
-	}
-	if errors.Is(err, errChanged) && a.volume.Condition != volume.Unhealthy {
+	j.triedByHand = j.triedByHand || !dry
+	a, steps, err := j.round(ctx, t)
+	switch {
+	case a.volume.Condition != volume.Unhealthy && errors.Is(err, errChanged):
 		return nil, ErrNothingToRepair
+	case a.volume.Condition == volume.Unhealthy && err == nil && !dry:
+		return steps, new(j.explain(a.volume, j.decide(a.volume, true)))
 	}
-	if err == nil && !dry && a.volume.Condition == volume.Unhealthy {
-		return a.steps, &Skip{Cause: j.outage.obstacle.Cause, Detail: j.outage.obstacle.Detail}
-	}
-	return a.steps, err
-}
-
-func (j *job) publishProgress() {
-	p := Progress{Alternative: j.journal.InUse.Number, Address: j.journal.InUse.Address}
-	if j.outage.id != "" {
-		p.Outage, p.Stalled = j.outage.id, j.outage.stalled
-		p.Attempts, p.Cause, p.Detail = j.outage.attempts, j.outage.obstacle.Cause, j.outage.obstacle.Detail
-		if p.NextAttempt = j.outage.obstacle.until; time.Now().Before(j.retry.notBefore) {
-			p.NextAttempt = j.retry.notBefore
-		}
-	}
-	j.healer.mu.Lock()
-	defer j.healer.mu.Unlock()
-	j.progress = p
-	j.healer.holder.Reconsider(j.id)
+	return steps, err
 }

@@ -6,7 +6,11 @@ import (
 	"errors"
 	"fmt"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/csi-medic/csi-medic/recover/internal/remount"
+	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
@@ -25,6 +29,9 @@ type Mounter struct {
 	Knows func(m volume.Mount) bool
 	// Ready, if set, must succeed before anything is detached.
 	Ready func(ctx context.Context) error
+	// Credentials, if set, returns a digest of what Mount would log in with. After a
+	// refusal the next attempt waits for a minute, unless this changes.
+	Credentials func(m volume.Mount) string
 	// SelfMending makes Containers the mode, unless the Policy names another.
 	SelfMending bool
 }
@@ -49,6 +56,8 @@ func (a *attempt) prepareMounter(ctx context.Context, v volume.Volume, mounts []
 	case errors.Is(err, volume.ErrNeedsTokens), m.SelfMending && opts.Policy().modeFor(a.id.Driver) == "":
 		a.outage.selfRepairing = true
 		return m, nil, skipf(event.LeftToDriver, "%v", cmp.Or(err, errors.New("kubelet republishes this driver's volumes, so it repairs the host itself")))
+	case driverAway(err):
+		return m, nil, a.awaySkip(err)
 	case err != nil:
 		return m, nil, err
 	case m.Mount == nil:
@@ -67,14 +76,38 @@ func (a *attempt) prepareMounter(ctx context.Context, v volume.Volume, mounts []
 		if len(known) == 0 {
 			return m, nil, skip
 		}
-		a.outage.skipped(v, skip, true)
+		a.outage.blocked(v, skip)
 	}
 	if m.Ready != nil {
-		if err := m.Ready(ctx); err != nil {
+		if err := m.Ready(ctx); driverAway(err) {
+			return m, nil, a.awaySkip(err)
+		} else if err != nil {
 			return m, nil, fmt.Errorf("reaching driver %s: %w", a.id.Driver, err)
 		}
 	}
 	return m, known, nil
+}
+
+// driverAway reports whether nothing listens at the driver's socket, as while it restarts.
+func driverAway(err error) bool {
+	return errors.Is(err, clients.ErrNoAnswer) || status.Code(err) == codes.Unavailable
+}
+
+func (a *attempt) awaySkip(err error) *Skip {
+	return skipf(event.DriverAway, "driver %s is not running, and the repair starts when it is back: %v", a.id.Driver, err)
+}
+
+// blameDriver tells a driver that ended in the middle of a call from one that answered Unavailable.
+func (a *attempt) blameDriver(ctx context.Context, m Mounter, err error) error {
+	if !driverAway(err) || m.Ready == nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, a.healer.opts.CallTimeout)
+	defer cancel()
+	if driverAway(m.Ready(ctx)) {
+		return a.awaySkip(err)
+	}
+	return err
 }
 
 func (m Mounter) knows(mount volume.Mount) bool { return m.Knows == nil || m.Knows(mount) }
@@ -84,7 +117,7 @@ func (m Mounter) driver(from candidate, opts Options, name string) remount.Drive
 	return remount.Driver{
 		Server: from.Server, CallTimeout: opts.CallTimeout, MountWait: opts.MountWait,
 		Mount:   func(ctx context.Context, mount volume.Mount) error { return m.Mount(ctx, mount, from.alternative) },
-		Unmount: m.Unmount,
+		Unmount: m.Unmount, Refuses: refusesCredentials,
 		MayUnmount: func(mount volume.Mount) error {
 			switch {
 			case opts.Policy().Drivers[name].NeverUnpublish:

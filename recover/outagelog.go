@@ -1,7 +1,7 @@
 package recover
 
 import (
-	"time"
+	"slices"
 
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -15,11 +15,12 @@ type outageLog struct {
 	attempts int
 	// selfRepairing is true if the driver has been found to repair the host itself.
 	selfRepairing bool
-	// leftAs is how the last attempt left the volume.
-	leftAs string
-	// obstacle is why the outage goes on.
+	// faults is the volume's state at the last step. It is not set before the first attempt.
+	faults faults
+	// obstacle is what the last round of attempts met.
 	obstacle Skip
-	stalled  bool
+	// movedTo is the alternative of the last VolumeFailedOver.
+	movedTo  *int
 	reported map[reported]bool
 }
 
@@ -40,19 +41,24 @@ func (o *outageLog) once(e event.OfVolume, about string) {
 	o.events.Emit(e)
 }
 
-// skipped reports a fault that is left alone. It is the obstacle if nothing else is being done.
-func (o *outageLog) skipped(v volume.Volume, skip *Skip, obstacle bool) {
-	if obstacle {
-		o.obstacle = *skip
+// failedOver emits e, unless it is only the rest of a volume that has followed.
+func (o *outageLog) failedOver(e event.VolumeFailedOver) {
+	if o.movedTo == nil || *o.movedTo != e.Alternative || e.Outage == "" {
+		o.movedTo = &e.Alternative
+		o.events.Emit(e)
 	}
-	if skip.Cause != event.HangGrace { // waiting is not yet a decision
+}
+
+// skipped reports a fault that is left alone.
+func (o *outageLog) skipped(v volume.Volume, skip *Skip) {
+	// Waiting is not yet a decision, and an attempt that failed has had its own line.
+	if !slices.Contains([]event.Cause{event.HangGrace, event.Queued, event.AttemptsFail}, skip.Cause) {
 		o.once(event.RepairSkipped{Volume: subjectOf(v), Cause: skip.Cause, Detail: skip.Detail}, string(skip.Cause))
 	}
 }
 
-func (o *outageLog) announceStall(v volume.Volume, at time.Time) {
-	if why := o.obstacle; stalls(why.Cause) && !time.Now().Before(at) {
-		o.stalled = true
-		o.once(event.RecoveryStalled{Volume: subjectOf(v), Downtime: event.Duration(time.Since(v.Since)), Cause: why.Cause, Detail: why.Detail}, "")
-	}
+// blocked reports what has kept an attempt from a fault.
+func (o *outageLog) blocked(v volume.Volume, skip *Skip) {
+	o.obstacle = *skip
+	o.skipped(v, skip)
 }

@@ -34,6 +34,8 @@ type repair struct {
 	report registry.Report
 	// remounted holds the paths that this repair has mounted and verified.
 	remounted []string
+	// graceEnded is true if the server in use has just failed for the last time.
+	graceEnded bool
 }
 
 // refresh is the one way in which a repair learns of the volume.
@@ -87,39 +89,45 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 		return nil
 	}
 	j := r.host.Journal
-	if j.InUse == (journal.Server{}) && j.Original == "" {
+	on := r.choice.basis.on
+	if on == (journal.Server{}) && j.Original == "" {
 		j.Original = d.remount[0].Server
 	}
-	// The full cycle can touch any path, and a successor must know what was replaced.
+	open := d.remount
+	if staged(r.volume) { // what happens at the staging path can propagate to any other
+		open = r.volume.Mounts
+	}
+	// A successor must know what was replaced.
 	living := slices.DeleteFunc(d.living(), func(device uint64) bool { return slices.Contains(j.Superseded, device) })
-	j.Open, j.Began, j.Superseded = journal.SitesOf(r.volume.Mounts), time.Now(), slices.Concat(j.Superseded, living)
+	j.Open, j.Began, j.Superseded = journal.SitesOf(open), time.Now(), slices.Concat(j.Superseded, living)
 	from := func(c candidate) error {
 		r.choice.candidate, j.Trying = c, c.Server
 		if err := j.Save(); err != nil {
 			return err
 		}
+		var placed []journal.Site
 		err := (&remount.Remount{
 			Host: r.host, Driver: r.mounter.driver(c, r.opts, r.volume.ID.Driver), Stopping: r.stopping, RestageFrom: d.restageFrom,
 			Refresh: func(ctx context.Context) (volume.Volume, error) { err := r.refresh(ctx); return r.volume, err },
+			Placed:  func(m volume.Mount) { placed = append(placed, journal.SiteOf(m)) },
 			Mounted: func(m volume.Mount) {
 				r.remounted = append(r.remounted, m.Path)
 				binds.replace(ctx, func(b volume.Bind) bool { return sourceOf(r.volume, b).Target == m.Path })
 			},
 		}).Run(ctx, d.remount)
-		if len(r.remounted) > 0 || errors.Is(err, remount.ErrNewMountHangs) {
-			r.adopt(c.Server)
+		if len(placed) > 0 {
+			r.adopt(c.Server, placed...)
 		} else if _, pending := errors.AsType[remount.PendingError](err); err != nil && !pending && ctx.Err() == nil {
-			j.Failed = new(c.Server)
+			r.failedFrom(c.Server)
 		}
 		return err
 	}
 
 	err := from(r.choice.candidate)
 	// Where the old mount could not be put back, publish from the server in use again.
-	if j.Failed != nil && err != nil && ctx.Err() == nil && len(r.remounted) == 0 && remount.MayMount(&j.Journal, r.opts.CallTimeout) == nil &&
-		slices.ContainsFunc(d.remount, remount.DetachIsFinal) && r.choice.Fingerprint != j.InUse.Fingerprint {
-		ring := r.choice.rule.inTurn(j.InUse)
-		if again := from(ring[len(ring)-1]); again != nil {
+	if j.Failed != nil && err != nil && ctx.Err() == nil && len(r.remounted) == 0 && r.mayMount(d.remount) == nil &&
+		slices.ContainsFunc(d.remount, remount.DetachIsFinal) && !r.choice.Is(on) {
+		if again := from(r.choice.rule.find(on)); again != nil {
 			err = fmt.Errorf("%w; and from the original again: %w", err, again)
 		}
 	}
@@ -130,26 +138,51 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 	return cmp.Or(j.Save(), err)
 }
 
-// adopt notes that the volume is now mounted from this server.
-func (r *repair) adopt(from journal.Server) {
+// adopt notes that these paths are now mounted from this server.
+func (r *repair) adopt(from journal.Server, sites ...journal.Site) {
 	j := r.host.Journal
-	if from.Fingerprint != j.InUse.Fingerprint {
+	was := serversOf(&j.Journal, r.volume)
+	if slices.ContainsFunc(sites, func(s journal.Site) bool { return !was[s.Path].Is(from) }) {
 		r.report.Action = event.ActionFailover
-		r.opts.Events.Emit(event.VolumeFailedOver{Volume: subjectOf(r.volume), Alternative: from.Number, Address: from.Address})
+		r.outage.failedOver(event.VolumeFailedOver{Volume: subjectOf(r.volume), Alternative: from.Number, Address: from.Address})
+		j.InUse = from
 	} else if r.report.Action != event.ActionFailover {
 		r.report.Action = event.ActionRemount
 	}
-	j.InUse, j.Failed, j.Staged = from, nil, stagedAt(r.volume)
+	if staged(r.volume) {
+		sites, j.InUse, j.Moved = journal.SitesOf(r.volume.Mounts), from, nil
+	}
+	for _, site := range sites {
+		j.Place(journal.Placement{Site: site, Server: from})
+	}
+	j.Failed, j.StayUntil, j.Staged = nil, time.Time{}, stagedAt(r.volume)
+}
+
+// failedFrom notes that mounting from a server has failed. If it is the one in use, and is not being left for its
+// silence, the cause may pass. It then gets the grace that a hang does, and counts as failed only if it fails after that too.
+func (r *repair) failedFrom(server journal.Server) {
+	j, choice := r.host.Journal, r.choice
+	if !choice.basis.lost && j.Failed == nil && server.Is(choice.basis.on) && len(choice.rule.Alternatives) > 0 {
+		if j.StayUntil.IsZero() {
+			j.StayUntil = time.Now().Add(r.opts.HangGrace)
+		}
+		if r.graceEnded = !time.Now().Before(j.StayUntil); !r.graceEnded {
+			return
+		}
+	}
+	j.Failed, j.StayUntil = &server, time.Time{}
 }
 
 // recoverFromCrash finishes what a crash interrupted, and deals with mounts that came late.
 func (r *repair) recoverFromCrash(ctx context.Context) error {
 	j := r.host.Journal
 	// A failover that was cut short has taken place if a mount works, and is not one that it replaced.
-	if len(j.Open) > 0 && j.Trying != j.InUse && slices.ContainsFunc(r.volume.Mounts, func(m volume.Mount) bool {
-		return r.works(m.Path) && !slices.Contains(j.Superseded, m.Device)
-	}) {
-		r.adopt(j.Trying)
+	was := serversOf(&j.Journal, r.volume)
+	if moved := slices.DeleteFunc(slices.Clone(j.Open), func(s journal.Site) bool {
+		m, _ := r.volume.MountAt(s.Path)
+		return was[s.Path].Is(j.Trying) || !r.works(s.Path) || slices.Contains(j.Superseded, m.Device)
+	}); len(moved) > 0 {
+		r.adopt(j.Trying, moved...)
 	}
 	if err := r.host.RecoverFromCrash(r.volume); err != nil {
 		return err
@@ -160,11 +193,11 @@ func (r *repair) recoverFromCrash(ctx context.Context) error {
 
 func (r *repair) removeStacked(ctx context.Context) error {
 	// The rules for a hung mount are applied afresh, since much may have changed while the call was on its way.
-	server, err := r.host.RemoveStacked(ctx, r.volume, func(device uint64) bool {
+	late, err := r.host.RemoveStacked(ctx, r.volume, func(device uint64) bool {
 		return !r.opts.Policy().Paused && r.checkPendingWrites(ctx, []uint64{device}) == nil
 	})
-	if server != nil {
-		r.adopt(*server)
+	for _, p := range late {
+		r.adopt(p.Server, p.Site)
 	}
 	return err
 }
@@ -174,6 +207,43 @@ func (r *repair) checkPendingWrites(ctx context.Context, devices []uint64) error
 		return nil
 	}
 	return checkNoWriters(ctx, devices, r.opts.DeviceOf)
+}
+
+// checkWritersByPart says which of the decision's filesystems may hold unwritten data. Those of a silent server count as one.
+func (r *repair) checkWritersByPart(ctx context.Context, d decision) error {
+	living := d.living()
+	err := r.checkPendingWrites(ctx, living)
+	if _, skip := errors.AsType[*Skip](err); !skip {
+		return err
+	}
+	lost := decision{remount: slices.DeleteFunc(slices.Clone(d.remount), func(m volume.Mount) bool { return !serverLost(m) })}.living()
+	parts := [][]uint64{lost}
+	for _, device := range living {
+		if !slices.Contains(lost, device) {
+			parts = append(parts, []uint64{device})
+		}
+	}
+	for _, devices := range parts {
+		if len(devices) == len(living) {
+			break
+		} else if err := r.checkPendingWrites(ctx, devices); err != nil {
+			return partError{err, part{devices: devices}}
+		}
+	}
+	return partError{err, part{devices: living}}
+}
+
+// mayMount says why an earlier call keeps one of the paths from being mounted.
+func (r *repair) mayMount(mounts []volume.Mount) error {
+	for _, m := range mounts {
+		err := remount.MayMount(&r.host.Journal.Journal, m.Path, r.opts.CallTimeout)
+		if staged(r.volume) { // the answer is the same for all
+			return err
+		} else if err != nil {
+			return partError{err, partOf(m)}
+		}
+	}
+	return nil
 }
 
 // failedAgain names what the repair thought that it had made good, and the last check found faulty.

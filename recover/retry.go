@@ -5,8 +5,6 @@ import (
 	"time"
 
 	"github.com/cenkalti/backoff/v4"
-	"google.golang.org/grpc/codes"
-	"google.golang.org/grpc/status"
 )
 
 const (
@@ -26,6 +24,7 @@ type retry struct {
 	repairs   []time.Time // the recent ones that succeeded
 	// callsWait is true while a hold keeps the volume's applications waiting.
 	callsWait bool
+	refusal   refusal
 }
 
 func newRetry() retry {
@@ -34,10 +33,14 @@ func newRetry() retry {
 		backoff.WithMaxInterval(longestWait), backoff.WithMaxElapsedTime(0))}
 }
 
-// outageOpened lets the first attempt start at once, unless the volume is flapping.
-func (r *retry) outageOpened() {
+func (r *retry) flapping() bool {
 	r.repairs = slices.DeleteFunc(r.repairs, func(t time.Time) bool { return time.Since(t) > flapWindow })
-	if len(r.repairs) > flapLimit {
+	return len(r.repairs) > flapLimit
+}
+
+// outageOpened lets the first attempt at a new fault start at once, unless the volume is flapping.
+func (r *retry) outageOpened() {
+	if r.refusal = (refusal{}); r.flapping() {
 		r.failed(nil)
 	} else {
 		r.reset()
@@ -46,7 +49,7 @@ func (r *retry) outageOpened() {
 
 func (r *retry) reset() {
 	r.backoff.Reset()
-	r.notBefore = time.Time{}
+	r.notBefore, r.refusal = time.Time{}, refusal{}
 }
 
 func (r *retry) repaired() { r.repairs = append(r.repairs, time.Now()) }
@@ -55,7 +58,7 @@ func (r *retry) repaired() { r.repairs = append(r.repairs, time.Now()) }
 // since trying them again soon can lock an account.
 func (r *retry) failed(err error) time.Duration {
 	wait := min(r.backoff.NextBackOff(), longestWait) // jitter can pass the limit
-	if code := status.Code(err); code == codes.Unauthenticated || code == codes.PermissionDenied {
+	if refusesCredentials(err) {
 		wait = longestWait
 	} else if r.callsWait {
 		wait = min(wait, heldWait)

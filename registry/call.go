@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -29,9 +30,10 @@ var ErrPreempted = errors.New("kubelet is tearing a mount of the volume down")
 const touchTimeout = time.Second
 
 // Begin is for a driver, or a proxy in front of one, to call before it serves such
-// a request; it calls end afterwards. A second call of end does nothing. In between, the volume
-// is not repaired and the path is not probed. A teardown cancels a repair under way,
-// and any other call waits for it. A path that the call leaves mounted is expected
+// a request; it calls end afterwards. A second call of end does nothing. In between, the path
+// is neither repaired nor probed, and the volume's other paths wait two seconds at most for their repair.
+// A teardown cancels a repair that may be changing its path, and any other call waits for a repair under way.
+// So does end, for a mount that was made during one. A path that the call leaves mounted is expected
 // to stay so, as with Expect.
 func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool), err error) {
 	inv, resolved := v.inventory, mount.Resolve(call.Path)
@@ -51,6 +53,9 @@ func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool
 	}
 	if err := inv.await(ctx, vol, func() bool {
 		if vol.lease != nil && call.Teardown {
+			if vol.lease.yield(r) {
+				return true
+			}
 			vol.lease.cancel(ErrPreempted)
 		}
 		return vol.lease == nil
@@ -58,7 +63,8 @@ func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool
 		finish()
 		return nil, fmt.Errorf("waiting for the repair of volume %q: %w", call.Volume.Handle, err)
 	}
-	vol.calls++
+	running := &runningCall{Call: call, record: r, began: time.Now()}
+	vol.running = append(vol.running, running)
 	if r.touches > 0 {
 		limited, cancel := context.WithTimeout(ctx, touchTimeout)
 		_ = inv.await(limited, vol, func() bool { return r.touches == 0 })
@@ -78,8 +84,12 @@ func (v *Volumes) Begin(ctx context.Context, call Call) (end func(succeeded bool
 			if point.Mounted {
 				r.State = r.State.After(observed.PublishSucceeded)
 			}
-			vol.calls--
+			vol.running = slices.DeleteFunc(vol.running, func(c *runningCall) bool { return c == running })
 			finish()
+			// The driver may have bound a staging path that is being replaced. Kubelet starts the pod on this answer.
+			if lease := vol.lease; lease != nil && lease.share != nil && lease.share.taken != nil && point.Mounted {
+				_ = inv.await(ctx, vol, func() bool { return vol.lease != lease })
+			}
 		})
 	}, nil
 }

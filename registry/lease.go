@@ -20,6 +20,7 @@ var ErrNoVolume = errors.New("no such volume on this node")
 type Lease struct {
 	volumes  *Volumes
 	tracked  *tracked
+	share    *share // nil if the lease has every path
 	cancel   context.CancelCauseFunc
 	released sync.Once
 	// refreshed is true if the last Refresh came to its end.
@@ -40,6 +41,13 @@ type Report struct {
 // Acquire waits for kubelet's calls and other leases to end. The context that
 // it returns ends with ErrPreempted when the holder must stop and Release.
 func (v *Volumes) Acquire(ctx context.Context, id volume.ID) (context.Context, *Lease, error) {
+	return v.acquire(ctx, id, nil, func(ctx context.Context, vol *tracked) error {
+		return v.inventory.await(ctx, vol, func() bool { return len(vol.running) == 0 })
+	})
+}
+
+// acquire calls awaitCalls with the inventory's lock.
+func (v *Volumes) acquire(ctx context.Context, id volume.ID, part *share, awaitCalls func(context.Context, *tracked) error) (context.Context, *Lease, error) {
 	inv := v.inventory
 	inv.mu.Lock()
 	vol := inv.volumes[id]
@@ -52,9 +60,9 @@ func (v *Volumes) Acquire(ctx context.Context, id volume.ID) (context.Context, *
 		return nil, nil, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
-	lease := &Lease{volumes: v, tracked: vol, cancel: cancel}
+	lease := &Lease{volumes: v, tracked: vol, share: part, cancel: cancel}
 	vol.lease = lease // from here on, new calls wait
-	err := inv.await(ctx, vol, func() bool { return vol.calls == 0 })
+	err := awaitCalls(ctx, vol)
 	inv.mu.Unlock()
 	if err == nil {
 		select {
@@ -119,7 +127,7 @@ func (l *Lease) Probe(ctx context.Context, target watcher.Target) watcher.Result
 	return l.volumes.Holds().probe(ctx, prober, target, watcher.Hooks{})
 }
 
-// Wanted reports whether, at this moment, the path is still to be mounted.
+// Wanted reports whether, at this moment, the path is still to be mounted. If so, it is taken as with Take.
 func (l *Lease) Wanted(m volume.Mount) bool {
 	if l.GivenUp(m) {
 		return false
@@ -127,7 +135,9 @@ func (l *Lease) Wanted(m volume.Mount) bool {
 	inv := l.volumes.inventory
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
-	return slices.ContainsFunc(l.tracked.records, func(r *record) bool { return r.Path == m.Path && r.State != observed.Unpublishing })
+	return slices.ContainsFunc(l.tracked.records, func(r *record) bool {
+		return r.Path == m.Path && r.State != observed.Unpublishing && l.take(r.Resolved)
+	})
 }
 
 // GivenUp reports whether kubelet is done with the path, or the API server now says that its

@@ -1,6 +1,7 @@
 package embedded
 
 import (
+	"bytes"
 	"context"
 	"strings"
 
@@ -28,8 +29,16 @@ func (m *Monitor) Intercept(ctx context.Context, req any, info *grpc.UnaryServer
 	if err != nil {
 		return nil, err
 	}
-	// The handlers pass a request on unchanged, so the driver gets the very message that gRPC decoded.
-	encoded, err := method.handle(ctx, request, func(ctx context.Context, _ []byte) ([]byte, error) {
+	// The driver gets the very message that gRPC decoded, unless it is sent to another server.
+	encoded, err := method.handle(ctx, request, func(ctx context.Context, passed []byte) ([]byte, error) {
+		req := req
+		if message, ok := req.(proto.Message); ok && !bytes.Equal(passed, request) {
+			changed := message.ProtoReflect().New().Interface()
+			if err := proto.Unmarshal(passed, changed); err != nil {
+				return nil, status.Errorf(codes.Internal, "decoding the request to %s: %v", info.FullMethod, err)
+			}
+			req = changed
+		}
 		reply, err := handler(ctx, req)
 		if err != nil {
 			return nil, err

@@ -102,7 +102,7 @@ func (m *Monitor) Run(ctx context.Context) error {
 	case <-ctx.Done():
 		return nil
 	}
-	defer start(ctx, func(ctx context.Context) { m.node.Run(ctx, m.volumes) })()
+	defer start(ctx, func(ctx context.Context) { m.node.Run(ctx, m.volumes, m.healer.Route) })()
 	defer start(ctx, (&pause.Watch{Switch: m.pauseSwitch(), Changed: m.pauseChanged}).Run)()
 	m.healer.Run(ctx)
 	return nil

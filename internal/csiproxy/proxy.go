@@ -103,12 +103,12 @@ func (p *Proxy) Requests(ctx context.Context, v volume.Volume) (volume.Requests,
 }
 
 // Run serves until ctx ends, and tells volumes of kubelet's calls.
-func (p *Proxy) Run(ctx context.Context, volumes *registry.Volumes) error {
+func (p *Proxy) Run(ctx context.Context, volumes *registry.Volumes, route intercept.Router) error {
 	server := forward.NewServer(forward.Options{Connect: p.connect, Unary: p.node.Handlers()})
 	ctx, cancel := context.WithCancel(ctx)
 	serving, drained := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup
-	running.Go(func() { p.node.Run(serving, volumes) })
+	running.Go(func() { p.node.Run(serving, volumes, route) })
 	running.Go(func() {
 		defer drained()
 		<-ctx.Done()

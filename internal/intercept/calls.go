@@ -6,6 +6,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/internal/requests"
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
@@ -14,14 +15,14 @@ import (
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
-// These pass the caller's own bytes on. What is decoded is only read.
+// These pass the caller's own bytes on, but for a request to mount a volume that has failed over.
 
 func (n *Node) stage(ctx context.Context, raw []byte, next forward.Next) ([]byte, error) {
 	var req csi.NodeStageVolumeRequest
 	if decode(raw, &req) != nil {
 		return next(ctx, raw)
 	}
-	return n.mounting(ctx, req.GetVolumeId(), req.GetStagingTargetPath(), raw, next, requests.Record{
+	return n.mounting(ctx, req.GetVolumeId(), req.GetStagingTargetPath(), &req, raw, next, requests.Record{
 		Kind: volume.Staging, Block: req.GetVolumeCapability().GetBlock() != nil,
 		Secret: volume.Requests{Stage: &req}.HoldSecrets(),
 	})
@@ -32,7 +33,7 @@ func (n *Node) publish(ctx context.Context, raw []byte, next forward.Next) ([]by
 	if decode(raw, &req) != nil {
 		return next(ctx, raw)
 	}
-	return n.mounting(ctx, req.GetVolumeId(), req.GetTargetPath(), raw, next, requests.Record{
+	return n.mounting(ctx, req.GetVolumeId(), req.GetTargetPath(), &req, raw, next, requests.Record{
 		Kind: volume.Target, Block: req.GetVolumeCapability().GetBlock() != nil,
 		Secret: volume.Requests{Publish: map[string]*csi.NodePublishVolumeRequest{"": &req}}.HoldSecrets(),
 	})
@@ -85,16 +86,28 @@ func (n *Node) expand(ctx context.Context, raw []byte, next forward.Next) ([]byt
 	})
 }
 
-func (n *Node) mounting(ctx context.Context, handle, path string, raw []byte, next forward.Next, r requests.Record) ([]byte, error) {
+func (n *Node) mounting(ctx context.Context, handle, path string, req proto.Message, raw []byte, next forward.Next, r requests.Record) ([]byte, error) {
 	call := registry.Call{Kind: r.Kind, Path: path}
 	if r.Block { // a raw block volume is neither watched nor repaired
 		call.Path = ""
 	}
 	return n.guarded(ctx, handle, call, func(id volume.ID) ([]byte, error) {
-		reply, err := next(ctx, raw)
-		if err != nil || handle == "" || path == "" {
+		if handle == "" || path == "" {
+			return next(ctx, raw)
+		}
+		changed, succeeded := n.route(registry.Call{Volume: id, Kind: r.Kind, Path: path}, req)
+		sent := raw // which is what is recorded in any case
+		if changed != nil {
+			var err error
+			if sent, err = proto.Marshal(changed); err != nil {
+				return nil, status.Errorf(codes.Internal, "encoding the request for the server that volume %q has failed over to: %v", handle, err)
+			}
+		}
+		reply, err := next(ctx, sent)
+		if err != nil {
 			return reply, err
 		}
+		defer succeeded()
 		if !r.Block {
 			point, _ := mount.Stat(path)
 			r.Request, r.Mounted = raw, point.Mounted

@@ -20,6 +20,7 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
+	repair "github.com/csi-medic/csi-medic/recover"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/clients"
 	"github.com/csi-medic/csi-medic/registry/volume"
@@ -79,7 +80,7 @@ func (d canned) startWith(t *testing.T, more map[string]forward.Handler) (conn *
 	var running sync.WaitGroup
 	running.Go(func() { assert.NoError(t, server.Serve(listener)) })
 	running.Go(func() { volumes.Run(t.Context()) })
-	running.Go(func() { node.Run(t.Context(), volumes) })
+	running.Go(func() { node.Run(t.Context(), volumes, repair.New(volumes, repair.Options{}).Route) })
 	running.Go(func() { assert.NoError(t, front.Serve(frontListener)) })
 	conn, err = grpc.NewClient("unix://"+dir+"/proxy", grpc.WithTransportCredentials(insecure.NewCredentials()))
 	require.NoError(t, err)

@@ -5,6 +5,7 @@ import (
 	"sync"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
 
 	"github.com/csi-medic/csi-medic/internal/requests"
 	"github.com/csi-medic/csi-medic/internal/sys/forward"
@@ -28,6 +29,9 @@ type Options struct {
 	NoHealthMethod bool
 }
 
+// Router is recover.Healer.Route.
+type Router func(registry.Call, proto.Message) (changed proto.Message, succeeded func())
+
 // Node stands before one driver's node service.
 type Node struct {
 	opts    Options
@@ -35,8 +39,9 @@ type Node struct {
 	asking  inquiries
 	answers lastAnswers
 	started chan struct{}
-	// volumes is set by Run. Handlers may use it once identified is closed.
+	// These are set by Run. Handlers may use them once identified is closed.
 	volumes *registry.Volumes
+	route   Router
 
 	mu    sync.Mutex
 	known identity // the zero value until the driver has answered
@@ -69,8 +74,8 @@ func (n *Node) Handlers() map[string]forward.Handler {
 
 // Run follows the driver until ctx ends, and tells volumes of kubelet's calls.
 // After it, the handlers still pass those calls on, and ask the driver nothing themselves.
-func (n *Node) Run(ctx context.Context, volumes *registry.Volumes) {
-	n.volumes = volumes
+func (n *Node) Run(ctx context.Context, volumes *registry.Volumes, route Router) {
+	n.volumes, n.route = volumes, route
 	n.followDriver(ctx)
 	n.asking.stop()
 }

@@ -57,7 +57,7 @@ func (b *builder) addProxy() (driverAccess, error) {
 			volumes.Refresh()
 			healer.Reconsider()
 		})
-		b.acting = append(b.acting, service{func(ctx context.Context) error { return proxy.Run(ctx, volumes) }, proxy.Started()})
+		b.acting = append(b.acting, service{func(ctx context.Context) error { return proxy.Run(ctx, volumes, healer.Route) }, proxy.Started()})
 	}
 	return driverAccess{serves: proxy.Serves, mounter: repair.ThroughDriver(driver, proxy.Requests), attach: attach}, nil
 }

@@ -132,7 +132,7 @@ func isFailure(e event.Event) bool {
 	case event.WatchDegraded, event.ConfigRejected, event.StateFailed, event.SecretsNotStored, event.LogLinesLost,
 		event.ProviderLost, event.ProviderUnhealthy, event.OldSocketNotServed, event.VolumeUnhealthy, event.RepairSkipped,
 		event.RemountFailed, event.PodRestartNeeded, event.RecoveryStalled, event.FilesLeftBehind, event.PodEvicted,
-		event.VolumeUnknown, event.WritesMayBeLost, event.VolumeNotHeld, event.ContainerKilled, event.AnnotationRejected:
+		event.VolumeSplit, event.VolumeUnknown, event.WritesMayBeLost, event.VolumeNotHeld, event.ContainerKilled, event.AnnotationRejected:
 		return true
 	default:
 		return false

@@ -61,6 +61,8 @@ type VolumeStatus struct {
 	// Alternative is the failover alternative in use, counted from 1.
 	Alternative int    `json:"alternative,omitempty"`
 	Address     string `json:"address,omitempty"`
+	// Split says which server has which pods, while there is more than one.
+	Split string `json:"split,omitempty"`
 }
 
 // PodFault is a pod's fault, with the pod's UID and, if known, its "namespace/name".
@@ -94,7 +96,7 @@ func DescribeVolume(v volume.Volume) VolumeStatus {
 }
 
 func (v VolumeStatus) with(p repair.Progress) VolumeStatus {
-	v.Alternative, v.Address, v.Hold = p.Alternative, p.Address, p.Hold
+	v.Alternative, v.Address, v.Split, v.Hold = p.Alternative, p.Address, p.Split, p.Hold
 	if v.Condition == volume.Unhealthy {
 		v.Attempts, v.NextRetry, v.Cause, v.Detail = p.Attempts, p.NextAttempt, p.Cause, p.Detail
 		v.Stalled = p.Stalled && p.Outage == v.Outage

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	"github.com/csi-medic/csi-medic/registry"
@@ -32,6 +33,8 @@ type Record struct {
 	Block   bool   `json:"block,omitempty"`
 	// Mounted is true if the call left a mount at the path.
 	Mounted bool `json:"mounted,omitempty"`
+	// At is when the driver answered. It is zero in the files of a release that did not note that.
+	At time.Time `json:"at,omitzero"`
 
 	// Secret is true if Request holds one.
 	Secret bool `json:"-"`

@@ -4,10 +4,12 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/csi-medic/csi-medic/internal/sys/kubeletdir"
 	"github.com/csi-medic/csi-medic/internal/sys/statefile"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -44,6 +46,7 @@ func (r *Recorder) Remember(id volume.ID, path string, call Record) {
 	if r.volumes[id] == nil {
 		r.volumes[id] = map[string]Record{}
 	}
+	call.At = time.Now()
 	r.volumes[id][path] = call
 	r.store(id)
 }
@@ -101,5 +104,22 @@ func (r *Recorder) Requests(id volume.ID) (volume.Requests, error) {
 	if len(requests.Publish) == 0 {
 		return volume.Requests{}, whyNone
 	}
+	shareLatestSecrets(requests, r.volumes[id])
 	return requests, nil
+}
+
+// shareLatestSecrets gives all the pods of a PersistentVolume the secrets that the driver accepted last.
+// They come from one Secret, whose value may have changed since the older pods were published.
+func shareLatestSecrets(requests volume.Requests, calls map[string]Record) {
+	latest := map[string]string{} // paths, by the PersistentVolume's name
+	for path := range requests.Publish {
+		if place, ok := kubeletdir.ParseTarget(path); ok && calls[path].At.After(calls[latest[place.Name]].At) {
+			latest[place.Name] = path
+		}
+	}
+	for path, publish := range requests.Publish {
+		if place, ok := kubeletdir.ParseTarget(path); ok && latest[place.Name] != "" {
+			publish.Secrets = requests.Publish[latest[place.Name]].GetSecrets()
+		}
+	}
 }

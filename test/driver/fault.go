@@ -36,6 +36,8 @@ const (
 	FromMemory Kind = "from-memory"
 	// Wipe deletes all that is in the target before unpublishing it.
 	Wipe Kind = "wipe"
+	// CheckFirst asks the target's server before unpublishing it, as Kubernetes' mount library does. That hangs while the server is silent.
+	CheckFirst Kind = "check-first"
 	// MountAgain mounts without looking whether the path is mounted.
 	MountAgain Kind = "mount-again"
 	// RemoveTarget removes the target directory when a publish fails. Combine it with Fail.
@@ -62,7 +64,7 @@ const (
 
 // only gives the calls on which each kind has an effect. Nil means any.
 var only = map[Kind][]Method{
-	FromMemory: {Stage, Publish}, MountAgain: {Stage, Publish}, Wipe: {Unpublish}, RemoveTarget: {Publish},
+	FromMemory: {Stage, Publish}, MountAgain: {Stage, Publish}, Wipe: {Unpublish}, CheckFirst: {Unpublish}, RemoveTarget: {Publish},
 	MountNothing: {Stage, Publish}, BindBlindly: {Publish}, MountLate: {Stage, Publish}, ServeLate: {Stage, Publish},
 	Fail: nil, Hang: nil, LandLate: nil, HoldBefore: nil, HoldAfter: nil,
 }
@@ -73,6 +75,8 @@ type Fault struct {
 
 	Method   Method            // if empty: stage, unstage, publish and unpublish
 	VolumeID string            // if set, only this volume
+	Path     string            // if set, only calls for this path
+	Secrets  map[string]string // if set, only requests whose secrets have these values
 	Context  map[string]string // if set, only requests whose volume_context has these values
 	Skip     int               // matching calls to let pass first
 	Times    int               // calls to affect; 0 is for good
@@ -98,7 +102,12 @@ func (f Fault) matches(call Call, req request) bool {
 			return false
 		}
 	}
-	return f.VolumeID == "" || f.VolumeID == call.VolumeID
+	for key, value := range f.Secrets {
+		if req.secrets[key] != value {
+			return false
+		}
+	}
+	return (f.VolumeID == "" || f.VolumeID == call.VolumeID) && (f.Path == "" || f.Path == call.Path)
 }
 
 func (f Fault) err(req request) error {

@@ -22,7 +22,7 @@ type nodeServer struct {
 	config  Config
 	daemons *daemons
 	rcd     rcd
-	locks   sync.Map // of *sync.Mutex, by volume ID
+	locks   sync.Map // of *sync.Mutex, by volume ID or path
 
 	mu     sync.Mutex
 	memory map[string]placement // what the driver believes is mounted, by path
@@ -72,6 +72,9 @@ func (s *nodeServer) NodePublishVolume(ctx context.Context, req *csi.NodePublish
 
 func (s *nodeServer) NodeUnpublishVolume(ctx context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	target := req.GetTargetPath()
+	if has(ctx, CheckFirst) {
+		_ = unix.Statfs(target, new(unix.Statfs_t))
+	}
 	if has(ctx, Wipe) {
 		entries, _ := os.ReadDir(target)
 		for _, entry := range entries {
@@ -98,7 +101,7 @@ func (s *nodeServer) place(ctx context.Context, publishContext map[string]string
 	if p.volumeID == "" || p.path == "" || p.options == nil || s.config.Attach && !p.ephemeral() && len(publishContext) == 0 {
 		return errMissingField
 	}
-	unlock, err := s.lock(p.volumeID)
+	unlock, err := s.lock(p.volumeID, p.path)
 	if err != nil {
 		return err
 	}
@@ -142,7 +145,7 @@ func (s *nodeServer) remove(volumeID, path string) error {
 	if volumeID == "" || path == "" {
 		return errMissingField
 	}
-	unlock, err := s.lock(volumeID)
+	unlock, err := s.lock(volumeID, path)
 	if err != nil {
 		return err
 	}
@@ -156,9 +159,13 @@ func (s *nodeServer) remove(volumeID, path string) error {
 	return nil
 }
 
-// lock waits for a volume. In NFS mode it refuses a busy one instead, as the NFS driver does.
-func (s *nodeServer) lock(volumeID string) (unlock func(), err error) {
-	entry, _ := s.locks.LoadOrStore(volumeID, new(sync.Mutex))
+// lock waits for a volume. In NFS mode it locks the one path, and refuses a busy one, as the NFS driver does.
+func (s *nodeServer) lock(volumeID, path string) (unlock func(), err error) {
+	key := volumeID
+	if s.config.Mode == NFS {
+		key = path
+	}
+	entry, _ := s.locks.LoadOrStore(key, new(sync.Mutex))
 	lock := entry.(*sync.Mutex)
 	if s.config.Mode != NFS {
 		lock.Lock()

@@ -10,7 +10,7 @@ import (
 
 // stackFresh stacks a fresh mount on each of a volume's mounts, and takes none away.
 func (s *nodeServer) stackFresh(volumeID string) error {
-	unlock, err := s.lock(volumeID)
+	unlock, err := s.lock(volumeID, "")
 	if err != nil {
 		return err
 	}

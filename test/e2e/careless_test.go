@@ -209,7 +209,7 @@ func TestDriverRestartRepairsAllItsVolumes(t *testing.T) {
 	}
 	before := b.Mounts().Shape()
 	b.driver.Kill()
-	node.AwaitCount[event.RemountFailed](b.monitor, 6)
+	node.AwaitCount[event.RepairSkipped](b.monitor, 6, node.Where(func(e event.RepairSkipped) bool { return e.Cause == event.DriverAway }))
 	assert.Equal(t, before, b.Mounts().Shape(), "nothing is detached while the driver is away")
 	b.driver.Restart()
 	node.AwaitCount[event.VolumeRecovered](b.monitor, 6)

@@ -125,11 +125,16 @@ func hangAll(t *testing.T, v *node.Volume) (resume func()) {
 }
 
 // servers returns the server that each publish named.
-func (b *bed) servers() (names []string) {
+func (b *bed) servers() []string { return b.serversOf(nil) }
+
+// serversOf is servers for one volume, or with nil for all.
+func (b *bed) serversOf(v *node.Volume) (names []string) {
 	for _, call := range b.driver.Calls(driver.Publish) {
 		var request csi.NodePublishVolumeRequest
 		require.NoError(b.t, call.Decode(&request))
-		names = append(names, request.GetVolumeContext()["server"])
+		if v == nil || call.VolumeID == v.Handle {
+			names = append(names, request.GetVolumeContext()["server"])
+		}
 	}
 	return names
 }

@@ -9,6 +9,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync/atomic"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
@@ -26,8 +27,9 @@ type Driver struct {
 	// ProxySocket is where UseProxy has the monitor listen.
 	ProxySocket string
 
-	node    *Node
-	proxied atomic.Bool
+	node        *Node
+	proxied     atomic.Bool
+	callTimeout atomic.Int64
 }
 
 // StartDriver starts a driver. It chooses Dir and Endpoint, unless they are given.
@@ -85,6 +87,9 @@ func (d *Driver) UseProxy() []string {
 // BypassProxy sends kubelet's calls straight to the driver again.
 func (d *Driver) BypassProxy() { d.proxied.Store(false) }
 
+// SetCallTimeout has kubelet give its later calls up after this long. Zero stands for WaitLimit.
+func (d *Driver) SetCallTimeout(limit time.Duration) { d.callTimeout.Store(int64(limit)) }
+
 // Dial returns a connection to the socket that kubelet uses now, which lasts as long as the test.
 func (d *Driver) Dial() *grpc.ClientConn {
 	d.node.t.Helper()
@@ -109,7 +114,7 @@ func call[Request, Reply any](d *Driver, method func(csi.NodeClient, context.Con
 		return err
 	}
 	defer func() { _ = conn.Close() }()
-	ctx, cancel := context.WithTimeout(context.Background(), WaitLimit)
+	ctx, cancel := context.WithTimeout(context.Background(), cmp.Or(time.Duration(d.callTimeout.Load()), WaitLimit))
 	defer cancel()
 	if _, err := method(csi.NewNodeClient(conn), ctx, req); err != nil {
 		return fmt.Errorf("sending a %T to %s: %w", req, conn.Target(), err)

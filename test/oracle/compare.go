@@ -3,9 +3,11 @@ package oracle
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/csi-medic/csi-medic/registry/volume"
+	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
 // compare returns what is untrue in a report, given how the volume's uses went.
@@ -50,6 +52,11 @@ func (r report) consistent() error {
 	}
 	if want == volume.Unhealthy && r.status.Outage != r.outage {
 		return fmt.Errorf("status names outage %q, and the log %q", r.status.Outage, r.outage)
+	}
+	// The log does not have those that only time ends. A repair that is queued or in progress has not settled.
+	known := slices.Concat(r.causes, slices.Collect(maps.Values(r.restartNeeded)), []event.Cause{event.HangGrace, event.Flapping, event.Unverified})
+	if want == volume.Unhealthy && !slices.Contains(known, r.status.Cause) {
+		return fmt.Errorf("the outage goes on, and status gives the cause %q, where the log has %q", r.status.Cause, r.causes)
 	}
 	return nil
 }

@@ -44,7 +44,7 @@ func TestReportIsComparedInBothDirections(t *testing.T) {
 		"status has an old outage": {log{event.VolumeUnhealthy{Volume: event.Volume{Outage: "two"}}}, volume.Unhealthy, "a", "names outage"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			r := report{restartNeeded: map[string]event.Cause{}, status: status{Condition: c.condition, Outage: "one"}}
+			r := report{restartNeeded: map[string]event.Cause{}, status: status{Condition: c.condition, Outage: "one", Cause: event.HangGrace}}
 			for _, e := range c.log {
 				r.apply(e)
 			}
@@ -62,5 +62,14 @@ func TestReportIsComparedInBothDirections(t *testing.T) {
 				assert.ErrorContains(t, err, c.want)
 			}
 		})
+	}
+}
+
+func TestOutageNeedsACauseThatTheLogHasGiven(t *testing.T) {
+	for cause, want := range map[event.Cause]bool{event.ServerDown: true, "": false, event.PendingWrites: false, event.InProgress: false} {
+		r := report{status: status{Condition: volume.Unhealthy, Outage: "one", Cause: cause}}
+		r.apply(event.VolumeUnhealthy{Volume: event.Volume{Outage: "one"}})
+		r.apply(event.RepairSkipped{Cause: event.ServerDown})
+		assert.Equal(t, want, r.consistent() == nil, cause)
 	}
 }

@@ -9,6 +9,7 @@
 // For each volume:
 //
 //   - The log and "status -o json" tell the same story.
+//   - An open outage has a cause in the status, and the log has given it.
 //   - A pod whose application fails has an open outage, an open PodRestartNeeded,
 //     or a VolumeUnknown that is still in force.
 //   - A pod with an open PodRestartNeeded has an application that fails. So has

@@ -14,6 +14,7 @@ type report struct {
 	// From the log.
 	outage        string                 // the open one
 	restartNeeded map[string]event.Cause // by pod UID
+	causes        []event.Cause          // given for the open outage
 	saidUnknown   bool                   // since the last outage began; no event says when that ends
 
 	status status
@@ -24,6 +25,7 @@ type status struct {
 	Handle    string           `json:"handle"`
 	Condition volume.Condition `json:"condition"`
 	Outage    string           `json:"outage"`
+	Cause     event.Cause      `json:"cause"`
 }
 
 func readReports(n *node.Node, m *node.Monitor, apps applications) (map[*node.Volume]report, error) {
@@ -49,7 +51,11 @@ func readReports(n *node.Node, m *node.Monitor, apps applications) (map[*node.Vo
 func (r *report) apply(e event.Event) {
 	switch e := e.(type) {
 	case event.VolumeUnhealthy:
-		r.outage, r.saidUnknown = e.Outage, false
+		r.outage, r.causes, r.saidUnknown = e.Outage, nil, false
+	case event.RepairSkipped:
+		r.causes = append(r.causes, e.Cause)
+	case event.RemountFailed:
+		r.causes = append(r.causes, event.AttemptsFail)
 	case event.VolumeRecovered:
 		r.closeOutage(e.Outage)
 	case event.VolumeRemoved:

@@ -64,6 +64,12 @@ const (
 	ClientFenced       Cause = "ClientFenced"
 	MountPending       Cause = "MountPending"
 	AfterRepairRefused Cause = "AfterRepairRefused"
+	KubeletCall        Cause = "KubeletCall"
+	DriverAway         Cause = "DriverAway"
+	Queued             Cause = "Queued"
+	InProgress         Cause = "InProgress"
+	Flapping           Cause = "Flapping"
+	Unverified         Cause = "Unverified"
 )
 
 // Why a pod cannot be repaired in place.

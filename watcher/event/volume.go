@@ -98,6 +98,13 @@ type VolumeFailedOver struct {
 	Address     string `json:"address,omitempty"`
 }
 
+// VolumeSplit says that a volume's pods on this node work on more than one server, as when kubelet
+// has mounted a new pod from the original after a failover. It comes once each time that this begins.
+type VolumeSplit struct {
+	Volume
+	Detail string `json:"detail"`
+}
+
 // PodRestartNeeded says that the one pod in Pods cannot be repaired in place.
 type PodRestartNeeded struct {
 	Volume
@@ -157,6 +164,9 @@ func (RemountFailed) Summary() string { return "Repair failed and will be retrie
 
 // Summary implements Event.
 func (VolumeFailedOver) Summary() string { return "Volume is mounted from another server" }
+
+// Summary implements Event.
+func (VolumeSplit) Summary() string { return "Volume's pods are on different servers" }
 
 // Summary implements Event.
 func (PodRestartNeeded) Summary() string { return "Pod cannot be repaired in place; restart it" }

@@ -134,7 +134,9 @@ func podsOf(v report.VolumeStatus) string {
 
 func noteOn(v report.VolumeStatus) string {
 	var notes []string
-	if v.Alternative > 0 {
+	if v.Split != "" {
+		notes = append(notes, "split: "+v.Split)
+	} else if v.Alternative > 0 {
 		notes = append(notes, strings.TrimSpace(fmt.Sprintf("on alternative %d %s", v.Alternative, v.Address)))
 	}
 	if v.Condition == volume.Unknown && v.Error != "" {

@@ -57,7 +57,7 @@ func (s situation) heldBack(uid string) bool {
 	}
 	switch s.progress.Cause {
 	case event.PendingWrites, event.NamespaceExcluded, event.NotRepairable, event.OtherHealer, event.BlockBacked, event.HangGrace,
-		event.ClientFenced, event.MountPending:
+		event.ClientFenced, event.MountPending, event.Queued, event.InProgress, event.Flapping:
 		return true
 	}
 	// Progress names these only after the repair's next step.

@@ -37,7 +37,12 @@ func noticeOf(e event.OfVolume) (notice, bool) {
 		n.kind, detail = corev1.EventTypeNormal, fmt.Sprintf("after %v, action %s", e.Downtime, e.Action)
 	case event.VolumeFailedOver:
 		n.kind, detail = corev1.EventTypeNormal, fmt.Sprintf("alternative %d", e.Alternative)
+	case event.VolumeSplit:
+		detail = e.Detail
 	case event.RepairSkipped:
+		if e.Cause == event.DriverAway { // It mostly restarts. If not, RecoveryStalled follows.
+			return n, false
+		}
 		detail = fmt.Sprintf("%s: %s", e.Cause, e.Detail)
 	case event.RemountFailed:
 		if e.Attempt > 1 {

@@ -36,7 +36,7 @@ func (h *Holder) cover(ctx context.Context, c *connection) {
 		if again {
 			pace.Sleep(ctx, coverAgainAfter)
 		}
-		leased, lease, err := h.volumes.Acquire(ctx, c.volume.id)
+		leased, lease, err := h.volumes.AcquireFree(ctx, c.volume.id)
 		if err == nil {
 			defer lease.Release() // which has the volume checked, and so leads here again if need be
 			select {
@@ -75,7 +75,7 @@ func (h *Holder) coverLeased(ctx context.Context, c *connection, lease *registry
 	defer held.Close()
 	labels := map[string]string{}
 	for _, m := range v.Mounts {
-		if !m.Abandoned() {
+		if !m.Abandoned() && lease.Take(m) {
 			labels[mount.Resolve(m.Path)] = m.Label()
 		}
 	}

@@ -41,6 +41,11 @@ func (f *File) Load() error {
 	if err != nil {
 		return f.Fail(err)
 	}
+	if loaded.Moved == nil { // written by a release that had one server for all paths
+		for _, site := range loaded.Sites {
+			loaded.Place(Placement{site, loaded.InUse})
+		}
+	}
 	f.Journal, f.stored = loaded, loaded.clone()
 	return nil
 }

@@ -27,11 +27,15 @@ type Journal struct {
 	// Swaps holds the binds that the attempt under way may leave half replaced.
 	Swaps []volume.Bind `json:"swaps,omitempty"`
 
-	// InUse is the server that the volume is mounted from. Failed is the last that
+	// InUse is the server that the volume was last moved to. Failed is the last that
 	// was tried in vain, and nil if there is none. Original is the first one's address.
 	InUse    Server  `json:"inUse,omitzero"`
 	Failed   *Server `json:"failed,omitempty"`
 	Original string  `json:"original,omitempty"`
+	// Moved holds the paths that are mounted from an alternative. Kubelet mounts any other from the original.
+	Moved []Placement `json:"moved,omitempty"`
+	// StayUntil ends the grace of a server that answers, and from which mounting fails.
+	StayUntil time.Time `json:"stayUntil,omitzero"`
 	// Staged tells the staging that InUse holds for from a later one.
 	Staged time.Time `json:"staged,omitzero"`
 }
@@ -42,6 +46,15 @@ type Server struct {
 	Number      int    `json:"number"`
 	Fingerprint string `json:"fingerprint"`
 	Address     string `json:"address,omitempty"`
+}
+
+// Is reports whether both are the same server, whatever the order of the configuration was.
+func (s Server) Is(other Server) bool { return s.Fingerprint == other.Fingerprint }
+
+// Placement says which server a path is mounted from.
+type Placement struct {
+	Site
+	Server Server `json:"server"`
 }
 
 // Site is a staging or a target path.
@@ -72,6 +85,8 @@ type Uncertain struct {
 	Server Server    `json:"server,omitzero"`
 	// TimedOut is true unless the driver itself said that it was done.
 	TimedOut bool `json:"timedOut,omitempty"`
+	// Outcome says how such a call ended, as in "got the status Unavailable". It is empty if nobody saw that.
+	Outcome string `json:"outcome,omitempty"`
 	// Began is no later than the start of the call. It is zero if no process of the call is to be waited for.
 	Began time.Time `json:"began,omitzero"`
 	// Pending is true if the driver said OK and mounted nothing, and the wait for the mount did not come to an end.
@@ -90,6 +105,22 @@ func (j *Journal) AddMounting(op Uncertain) {
 	j.Mounting = append(j.Mounting, op)
 }
 
+// Place notes the server that a path is mounted from.
+func (j *Journal) Place(p Placement) {
+	j.Moved = slices.DeleteFunc(slices.Clone(j.Moved), func(old Placement) bool { return old.Path == p.Path })
+	if p.Server != (Server{}) {
+		j.Moved = append(j.Moved, p)
+	}
+}
+
+// Concerning returns the operations that can affect a path. Those of a staged volume affect all its paths.
+func (j *Journal) Concerning(path string, ops []Uncertain) []Uncertain {
+	if slices.ContainsFunc(j.Sites, func(s Site) bool { return s.Kind == volume.Staging }) {
+		return ops
+	}
+	return slices.DeleteFunc(slices.Clone(ops), func(op Uncertain) bool { return op.Path != path })
+}
+
 // Supersede remembers a filesystem as replaced.
 func (j *Journal) Supersede(device uint64) {
 	if !slices.Contains(j.Superseded, device) {
@@ -104,7 +135,7 @@ func (j *Journal) Reinstate(devices ...uint64) {
 
 // Finish says that the volume works.
 func (j *Journal) Finish() {
-	j.Repairing, j.Superseded, j.Failed = false, nil, nil
+	j.Repairing, j.Superseded, j.Failed, j.StayUntil = false, nil, nil, time.Time{}
 	for _, op := range j.Mounting {
 		j.Arrived(op.Path)
 	}
@@ -128,11 +159,11 @@ func (j *Journal) Interrupted() bool { return len(j.Open) > 0 || len(j.Swaps) > 
 // Unfinished reports whether a repair, or a call of one, has yet to come to an end.
 func (j *Journal) Unfinished() bool { return j.Repairing || j.Interrupted() || len(j.Mounting) > 0 }
 
-func (j *Journal) empty() bool { return !j.Unfinished() && j.InUse == (Server{}) }
+func (j *Journal) empty() bool { return !j.Unfinished() && j.InUse == (Server{}) && len(j.Moved) == 0 }
 
 func (j *Journal) clone() Journal {
 	c := *j
 	c.Mounting, c.Unmounting = slices.Clone(j.Mounting), slices.Clone(j.Unmounting)
-	c.Swaps, c.Superseded = slices.Clone(j.Swaps), slices.Clone(j.Superseded)
+	c.Swaps, c.Superseded, c.Moved = slices.Clone(j.Swaps), slices.Clone(j.Superseded), slices.Clone(j.Moved)
 	return c
 }

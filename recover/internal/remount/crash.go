@@ -28,7 +28,7 @@ func (h Host) RecoverFromCrash(v volume.Volume) error {
 		if known, found := v.MountAt(s.Path); found {
 			m = known
 		}
-		if !m.Abandoned() && (h.Lease == nil || !h.Lease.GivenUp(m)) {
+		if !m.Abandoned() && (h.Lease == nil || (!h.Lease.GivenUp(m) && h.Lease.Take(m))) {
 			errs = append(errs, keepMounted(m, nil))
 		}
 		// Nobody saw the end of the call that was under way, whichever it was.
@@ -39,6 +39,8 @@ func (h Host) RecoverFromCrash(v volume.Volume) error {
 	j.Mounting = slices.DeleteFunc(j.Mounting, func(op journal.Uncertain) bool {
 		if !orphaned(op) {
 			return expired(op)
+		} else if h.Lease != nil && !h.Lease.Take(op.Mount()) {
+			return false
 		}
 		_, err := h.detach(op.Mount())
 		removeAbandoned(op.Mount())

@@ -47,6 +47,9 @@ func (r *Remount) mayTakeDown(ctx context.Context, scope []volume.Mount) error {
 	if scope[0].Kind != volume.Staging {
 		return nil
 	}
+	if r.Lease.Shared() {
+		return errors.New("kubelet has a call under way for the volume, and unstaging would cut it off")
+	}
 	now, err := r.Refresh(ctx)
 	for _, m := range now.Mounts {
 		if m.Layers > 0 && !slices.Contains(journal.SitesOf(scope), journal.SiteOf(m)) {
@@ -65,11 +68,12 @@ func (r *Remount) mayUnmount(m volume.Mount) error {
 	if err := r.Driver.MayUnmount(m); err != nil {
 		return err
 	}
-	if err := anyAtWork(r.Journal.Mounting, func(op journal.Uncertain) bool { return op.Pending || (op.TimedOut && op.Path == m.Path) }); err != nil {
+	ops := r.Journal.Concerning(m.Path, r.Journal.Mounting)
+	if err := anyAtWork(ops, func(op journal.Uncertain) bool { return op.Pending || (op.TimedOut && op.Path == m.Path) }); err != nil {
 		return err
 	}
-	if anyUnderWay(r.Journal.Mounting, r.Driver.CallTimeout) {
-		return errors.New("a call that timed out may still mount the volume")
+	if op, found := lastUnderWay(ops, r.Driver.CallTimeout); found {
+		return fmt.Errorf("%s, and may still mount the volume; nothing is unpublished for %v after that", describe(op, "stage", "publish"), uncertainCalls*r.Driver.CallTimeout)
 	}
 	if files, err := mount.CountHidden(m.Path); err != nil {
 		return err
@@ -99,16 +103,19 @@ func (r *Remount) unmountOne(ctx context.Context, m volume.Mount) error {
 
 // unmount notes the call first. Until the driver answers it, nothing may be mounted where it could take effect.
 func (r *Remount) unmount(ctx context.Context, m volume.Mount) error {
-	underWay := func() []journal.Uncertain {
-		return []journal.Uncertain{{Site: journal.SiteOf(m), At: time.Now(), TimedOut: true}}
+	others := slices.DeleteFunc(slices.Clone(r.Journal.Unmounting), func(op journal.Uncertain) bool {
+		return op.Path == m.Path || !underWay(op, r.Driver.CallTimeout)
+	})
+	note := func(outcome string) {
+		r.Journal.Unmounting = append(slices.Clip(others), journal.Uncertain{Site: journal.SiteOf(m), At: time.Now(), TimedOut: true, Outcome: outcome})
 	}
-	r.Journal.Unmounting = underWay()
+	note("")
 	err := r.Journal.Save()
 	if err == nil {
 		err = r.Driver.call(ctx, r.Driver.Unmount, m)
 	}
-	if r.Journal.Unmounting = nil; timedOut(err) {
-		r.Journal.Unmounting = underWay()
+	if r.Journal.Unmounting = others; timedOut(err) {
+		note(outcomeOf(err))
 	}
 	return errors.Join(err, r.Journal.Save())
 }

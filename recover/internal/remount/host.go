@@ -22,6 +22,9 @@ type Lease interface {
 	Probe(context.Context, watcher.Target) watcher.Result
 	Wanted(volume.Mount) bool
 	GivenUp(volume.Mount) bool
+	Take(volume.Mount) bool
+	Confine(volume.Mount) (done func())
+	Shared() bool
 }
 
 // Host is the right and the means to change one volume's paths.

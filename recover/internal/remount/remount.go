@@ -21,6 +21,8 @@ type Driver struct {
 	Unmount    func(context.Context, volume.Mount) error
 	MayUnmount func(volume.Mount) error
 	Server     journal.Server
+	// Refuses reports whether an error of Mount is a refusal of its credentials.
+	Refuses func(error) bool
 	// CallTimeout bounds each call, and MountWait the wait for a mount after an OK without one.
 	CallTimeout, MountWait time.Duration
 }
@@ -37,6 +39,8 @@ type Remount struct {
 	Refresh func(context.Context) (volume.Volume, error)
 	// Mounted is called for each path as soon as it works.
 	Mounted func(volume.Mount)
+	// Placed is called before that, and also for a new mount that is kept although it has yet to answer.
+	Placed func(volume.Mount)
 	// RestageFrom, if set, is a target path whose mount is bound at the staging path. The driver is then not asked to stage.
 	RestageFrom string
 	// Stopping is closed when the monitor must stop. Unlike the context of Run, it does not yield to kubelet.
@@ -53,7 +57,7 @@ func (r *Remount) Run(ctx context.Context, mounts []volume.Mount) error {
 	// A target path may be a bind of the unmounted staging directory. The new staging mount
 	// would propagate onto it, and detaching it there would take the staging mount along.
 	for _, m := range mounts {
-		if mounts[0].Kind == volume.Staging && m.Kind == volume.Target && m.Reason == event.NotMounted && m.Layers > 0 {
+		if mounts[0].Kind == volume.Staging && m.Kind == volume.Target && m.Reason == event.NotMounted && m.Layers > 0 && r.Lease.Take(m) {
 			if err := r.replaceWithPlaceholder(m); err != nil {
 				return err
 			}
@@ -66,10 +70,11 @@ func (r *Remount) Run(ctx context.Context, mounts []volume.Mount) error {
 	return err
 }
 
-// mountAll stops at a staging path that fails. One pod's failure does not stop the next pod's.
+// mountAll stops at a staging path that fails. One pod's failure does not stop the next pod's, unless
+// that would take as long, or repeat a wrong password. The next attempt then begins with another pod.
 func (r *Remount) mountAll(ctx context.Context, mounts []volume.Mount) error {
 	var errs []error
-	for _, m := range mounts {
+	for _, m := range r.inTurn(mounts) {
 		if slices.Contains(r.done, m.Path) {
 			continue
 		}
@@ -81,6 +86,9 @@ func (r *Remount) mountAll(ctx context.Context, mounts []volume.Mount) error {
 		if pending || errors.Is(err, ErrNewMountHangs) {
 			return err // what the others met no longer counts, and they would each take as long
 		}
+		if r.Driver.Refuses(err) {
+			return err
+		}
 		if errs = append(errs, err); m.Kind == volume.Staging || ctx.Err() != nil || timedOut(err) {
 			break
 		}
@@ -89,6 +97,20 @@ func (r *Remount) mountAll(ctx context.Context, mounts []volume.Mount) error {
 		return fmt.Errorf("%w (and %d more)", errs[0], len(errs)-1)
 	}
 	return errors.Join(errs...)
+}
+
+// inTurn puts the target paths whose calls have failed behind the others, the last to fail last.
+func (r *Remount) inTurn(mounts []volume.Mount) []volume.Mount {
+	if len(r.Journal.Mounting) == 0 {
+		return mounts
+	}
+	rank := map[string]int{}
+	for i, op := range r.Journal.Mounting {
+		if op.Kind == volume.Target {
+			rank[op.Path] = i + 1
+		}
+	}
+	return slices.SortedStableFunc(slices.Values(mounts), func(a, b volume.Mount) int { return rank[a.Path] - rank[b.Path] })
 }
 
 // mountOne leaves the path unmounted for as long as the driver works on it, and no longer.
@@ -100,11 +122,15 @@ func (r *Remount) mountOne(ctx context.Context, m volume.Mount) error {
 	if err == nil && m.Kind == volume.Staging && r.RestageFrom != "" {
 		err = r.restage(ctx, m)
 	} else if err == nil {
-		began := time.Now()
+		began, done := time.Now(), r.Lease.Confine(m)
 		err = r.verifyCall(ctx, m, began, r.Driver.call(ctx, r.Driver.Mount, m))
+		done()
 	}
 	if r.Lease.GivenUp(m) {
 		return r.undo(ctx, m)
+	}
+	if err == nil || errors.Is(err, ErrNewMountHangs) {
+		r.Placed(m)
 	}
 	if err != nil {
 		return errors.Join(fmt.Errorf("mounting %s: %w", m.Path, err), keepMounted(m, old))

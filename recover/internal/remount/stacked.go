@@ -17,8 +17,8 @@ import (
 // own. What a call that was answered has piled up by itself stays as it is.
 //
 // mayReplace says whether a mount that does not answer, and may yet write, can be given up.
-// If a late mount has taken the place of the old, it returns the server that this came from.
-func (h Host) RemoveStacked(ctx context.Context, v volume.Volume, mayReplace func(device uint64) bool) (adopted *journal.Server, err error) {
+// It returns the paths where a late mount has taken the place of the old, with the server that this came from.
+func (h Host) RemoveStacked(ctx context.Context, v volume.Volume, mayReplace func(device uint64) bool) (adopted []journal.Placement, err error) {
 	for _, m := range v.Mounts { // the staging path first
 		i := slices.IndexFunc(h.Journal.Mounting, func(op journal.Uncertain) bool { return op.Path == m.Path })
 		if i < 0 || !h.Lease.Wanted(m) {
@@ -38,7 +38,7 @@ func (h Host) RemoveStacked(ctx context.Context, v volume.Volume, mayReplace fun
 		if replaced, err := h.keepOne(ctx, m, groups, mayReplace); err != nil {
 			return adopted, err
 		} else if replaced {
-			adopted = &server
+			adopted = append(adopted, journal.Placement{Site: journal.SiteOf(m), Server: server})
 		}
 	}
 	return adopted, nil

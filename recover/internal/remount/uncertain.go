@@ -1,16 +1,21 @@
 package remount
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
 	"github.com/csi-medic/csi-medic/recover/internal/deadline"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
+	"github.com/csi-medic/csi-medic/registry/volume"
 )
 
 const (
@@ -28,16 +33,46 @@ func (e PendingError) Error() string {
 	return fmt.Sprintf("the driver has started %s, which has not mounted %s yet; end that process if it never will", e.Process, e.Path)
 }
 
-// MayMount says why no call may mount now.
-func MayMount(j *journal.Journal, callTimeout time.Duration) error {
-	if anyUnderWay(j.Unmounting, callTimeout) {
-		return errors.New("an unpublish or unstage that timed out may still take effect, and could delete the files of a new mount")
+// MayMount says why no call may mount the path now.
+func MayMount(j *journal.Journal, path string, callTimeout time.Duration) error {
+	if op, found := lastUnderWay(j.Concerning(path, j.Unmounting), callTimeout); found {
+		return fmt.Errorf("%s, and may still take effect, which could delete the files of a new mount; nothing is mounted for %v after that",
+			describe(op, "unstage", "unpublish"), uncertainCalls*callTimeout)
 	}
-	return anyPending(j.Mounting)
+	return anyPending(j.Concerning(path, j.Mounting))
 }
 
-func anyUnderWay(ops []journal.Uncertain, callTimeout time.Duration) bool {
-	return slices.ContainsFunc(ops, func(op journal.Uncertain) bool { return op.TimedOut && time.Since(op.At) < uncertainCalls*callTimeout })
+func underWay(op journal.Uncertain, callTimeout time.Duration) bool {
+	return op.TimedOut && time.Since(op.At) < uncertainCalls*callTimeout
+}
+
+// lastUnderWay returns the latest call on which the driver may still be at work.
+func lastUnderWay(ops []journal.Uncertain, callTimeout time.Duration) (journal.Uncertain, bool) {
+	for _, op := range slices.Backward(ops) {
+		if underWay(op, callTimeout) {
+			return op, true
+		}
+	}
+	return journal.Uncertain{}, false
+}
+
+// outcomeOf says how a call ended that gave an error.
+func outcomeOf(err error) string {
+	switch code := status.Code(err); {
+	case errors.Is(err, context.DeadlineExceeded), code == codes.DeadlineExceeded:
+		return "timed out"
+	case errors.Is(err, context.Canceled):
+		return "was cut off by a teardown, or because the monitor was stopping"
+	default:
+		return "ended with the status " + code.String()
+	}
+}
+
+// describe says what happened to a call. The verbs name it for a staging and for a target path.
+func describe(op journal.Uncertain, staging, target string) string {
+	verb := map[volume.MountKind]string{volume.Staging: staging, volume.Target: target}[op.Kind]
+	return fmt.Sprintf("a call to %s %s %s at %s", verb, op.Path,
+		cmp.Or(op.Outcome, "was left unfinished by an earlier run of the monitor"), op.At.UTC().Format(time.RFC3339))
 }
 
 func anyPending(ops []journal.Uncertain) error {

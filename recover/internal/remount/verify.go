@@ -32,13 +32,13 @@ func (r *Remount) verifyCall(ctx context.Context, m volume.Mount, began time.Tim
 		}
 		// The mount may still come after any wait, so it is looked for in any case.
 		op.Pending = !errors.Is(err, errNoNewMount)
-		op.TimedOut = op.Pending
+		op.TimedOut, op.Outcome = op.Pending, "was answered OK without a mount"
 		if r.Journal.AddMounting(op); op.Pending {
 			return err
 		}
 		return cmp.Or(context.Cause(ctx), err)
 	}
-	op.TimedOut = timedOut(failure)
+	op.TimedOut, op.Outcome = timedOut(failure), outcomeOf(failure)
 	if r.Journal.AddMounting(op); !op.TimedOut {
 		return errors.Join(failure, r.giveUp(m))
 	}
