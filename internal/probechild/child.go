@@ -13,6 +13,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 	"github.com/csi-medic/csi-medic/watcher"
@@ -150,7 +151,7 @@ func (c *child) checkAlive(timeout time.Duration) {
 	idle := len(c.waiting) == 0
 	c.mu.Unlock()
 	if !idle {
-		defer time.AfterFunc(timeout, c.kill).Stop()
+		defer awake.AfterFunc(timeout, c.kill).Stop()
 		_, _ = c.ask(watcher.Target{}, nil)
 	}
 }
