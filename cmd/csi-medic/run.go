@@ -14,6 +14,7 @@ import (
 
 	"github.com/csi-medic/csi-medic/internal/monitor"
 	"github.com/csi-medic/csi-medic/internal/report"
+	"github.com/csi-medic/csi-medic/internal/sys/resident"
 )
 
 // economize sets the runtime's defaults for a program that mostly waits. The environment overrides them.
@@ -27,6 +28,7 @@ func economize() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
+	resident.UnmapProgram()
 }
 
 func runCommand() *cobra.Command {

@@ -64,6 +64,17 @@ func (id Identity) Do(call func() error) error {
 	return err
 }
 
+// Label is a cheaper Do for a call on an open file, where no rights are checked. It sets only the user and group that FUSE requests name.
+func (id Identity) Label(call func() error) error {
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	gid, _ := unix.SetfsgidRetGid(int(id.GID)) // neither reports a failure
+	uid, _ := unix.SetfsuidRetUid(int(id.UID))
+	err := call()
+	_, _ = unix.Setfsuid(uid), unix.Setfsgid(gid)
+	return err
+}
+
 // assume uses raw calls, since the wrappers would change every thread.
 func (id Identity) assume() error {
 	header := unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"maps"
 	"os"
+	"runtime"
 	"runtime/debug"
 	"slices"
 	"sync"
@@ -18,8 +19,12 @@ import (
 	"github.com/csi-medic/csi-medic/recover/internal/hold/server"
 )
 
+// mostProcessors keeps the runtime small on a large node. One would not do: the table's thread keeps one while it waits.
+const mostProcessors = 4
+
 func init() {
 	reexec.Hold.TakeOver(func() {
+		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), mostProcessors))
 		unix.Umask(0)                 // each request brings its caller's
 		_ = unix.SetNonblock(0, true) // so that Go's poller takes it
 		run(os.NewFile(0, "commands"), os.Stdout)

@@ -79,7 +79,11 @@ func (c call) onFile(use func(fd, flags int) error) error {
 	if err != nil {
 		return err
 	}
-	return c.who.Do(func() error { return with(file, func(fd int) error { return use(fd, flags) }) })
+	as := c.who.Do
+	if c.Op == wire.Read {
+		as = c.who.Label
+	}
+	return as(func() error { return with(file, func(fd int) error { return use(fd, flags) }) })
 }
 
 // buffers holds those that reads have been answered from.
