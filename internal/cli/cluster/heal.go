@@ -13,11 +13,13 @@ import (
 	"github.com/csi-medic/csi-medic/internal/report/summary"
 )
 
-// listedVolume is what choosing a volume needs of "csi-medic status -o json", which every release has.
+// listedVolume is what choosing a volume needs of "csi-medic status -o json".
 type listedVolume struct {
 	Driver, Handle, Name string
 	Condition            summary.Condition
 	Pods                 []string
+	// Users is missing from the first release's.
+	Users []summary.User
 }
 
 // Heal makes one attempt at a claim's volume, at each of a pod's, or at each of a node's that is unhealthy.
@@ -76,6 +78,13 @@ func (t target) covers(v listedVolume) bool {
 	if t.kind == nodeKind {
 		return v.Condition == summary.Unhealthy
 	}
-	used := slices.ContainsFunc(v.Pods, func(uid string) bool { return slices.Contains(t.pods, uid) })
-	return used && (t.kind == podKind || v.Name == t.persistentVolume)
+	users := v.Users
+	if users == nil {
+		for _, uid := range v.Pods {
+			users = append(users, summary.User{UID: uid, PersistentVolume: v.Name})
+		}
+	}
+	return slices.ContainsFunc(users, func(u summary.User) bool {
+		return slices.Contains(t.pods, u.UID) && (t.kind == podKind || u.PersistentVolume == t.persistentVolume)
+	})
 }

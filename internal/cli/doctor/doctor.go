@@ -68,7 +68,7 @@ func (o Options) leftToSidecar(driver string) bool {
 func Examine(ctx context.Context, opts Options) []Result {
 	privileges, repairing := readCapabilities(), Values{Heal: opts.healValue()}
 	kubelet, volumes := examineKubelet(ctx, opts)
-	configuration, policy := examineConfig(opts.Config, volumes)
+	configuration, policy := examineConfig(opts.Config, volumes, kubelet[0].Level == OK)
 	results := slices.Concat(
 		plain(opts.Monitors.assess()),
 		plain(readKernel(privileges).assess(opts.forRepair())...),

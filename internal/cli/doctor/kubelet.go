@@ -25,8 +25,8 @@ func examineKubelet(ctx context.Context, opts Options) ([]Result, []volume.Volum
 		well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir)), volumes
 }
 
-// examineConfig checks the configuration in the light of the node's volumes, and returns it.
-func examineConfig(path string, volumes []volume.Volume) ([]Result, repair.Policy) {
+// examineConfig checks the configuration in the light of the node's volumes, if they could be listed, and returns it.
+func examineConfig(path string, volumes []volume.Volume, listed bool) ([]Result, repair.Policy) {
 	const topic = "configuration"
 	if path == "" {
 		return nil, repair.Policy{}
@@ -39,7 +39,11 @@ func examineConfig(path string, volumes []volume.Volume) ([]Result, repair.Polic
 	if policy.Paused {
 		valid = Finding{Warn, topic, path + ` is valid, and says "paused: true"`, "nothing is repaired", "take that out when the emergency is over"}
 	}
-	return append(fixedBy(Values{Config: configValues{Paused: new(false)}}, valid), plain(assessFailover(policy.Failover, volumes)...)...), policy
+	results := fixedBy(Values{Config: configValues{Paused: new(false)}}, valid)
+	if listed {
+		results = append(results, plain(assessFailover(policy.Failover, volumes)...)...)
+	}
+	return results, policy
 }
 
 func examinePropagation(kubeletDir string) Finding {

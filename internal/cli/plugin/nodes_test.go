@@ -25,7 +25,7 @@ type execBed struct {
 func newExecBed(t *testing.T) *execBed {
 	const status = `{"monitors": [{"volumes": [
 		{"driver": "s3", "handle": "-data", "name": "pv-data", "condition": "Unhealthy", "pods": ["uid-web-1", "uid-web-2"]},
-		{"driver": "s3", "handle": "logs", "name": "pv-logs", "condition": "Healthy", "pods": ["uid-web-1"]},
+		{"driver": "s3", "handle": "logs", "name": "pv-twin", "condition": "Healthy", "users": [{"uid": "uid-web-1", "persistentVolume": "pv-logs"}]},
 		{"driver": "s3", "handle": "inline", "name": "pv-data", "condition": "Unhealthy", "pods": ["uid-stranger"]}]}]}`
 	b := &execBed{}
 	b.Cluster = simulated.Start(t, func(o *simulated.Objects) {
