@@ -100,7 +100,7 @@ func (q *bindQueue) replaceOne(ctx context.Context, bind volume.Bind) (halfDone 
 	case err == nil:
 		q.replaced, r.report.Action = append(q.replaced, bind), cmp.Or(r.report.Action, event.ActionContainers)
 	case !errors.Is(err, rebind.ErrGone):
-		q.err = cmp.Or(q.err, fmt.Errorf("replacing %s in pod %s: %w", bind.Path, bind.Pod, err))
+		q.err = cmp.Or(q.err, fmt.Errorf("replacing %s in pod %s: %w", bind.Path, r.volume.PodName(bind.Pod), err))
 	}
 	return refused && refusal.HalfDone
 }

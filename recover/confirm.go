@@ -45,7 +45,7 @@ func (r *repair) confirm(ctx context.Context, d decision) (decision, error) {
 	case len(d.remount) > 0 && s.basis(now.remount) != choice.basis:
 		return d, errChanged
 	}
-	d.restageFrom = now.restageFrom
+	d.restageFrom, d.podName = now.restageFrom, r.volume.PodName
 	d.rebind = slices.DeleteFunc(now.rebind, func(b volume.Bind) bool { return !among(d.rebind, b) })
 	return d, mayDetachForGood(r.volume, d)
 }
@@ -77,7 +77,7 @@ func mayDetachForGood(v volume.Volume, d decision) error {
 		serves := func(target string) bool { return m.Kind == volume.Staging || target == m.Path }
 		for _, target := range v.Mounts {
 			if serves(target.Path) && target.Pod.OutOfReach != "" {
-				return partError{skipf(event.LocalTunnel, final, m.Path, target.Pod.UID, target.Pod.OutOfReach), partOf(m)}
+				return partError{skipf(event.LocalTunnel, final, m.Path, v.PodName(target.Pod.UID), target.Pod.OutOfReach), partOf(m)}
 			}
 		}
 		for _, bind := range v.Binds {
@@ -85,7 +85,7 @@ func mayDetachForGood(v volume.Volume, d decision) error {
 				continue
 			}
 			if err := rebind.Check(bind); err != nil {
-				return partError{skipf(event.LocalTunnel, final, m.Path, bind.Pod, err), partOf(m)}
+				return partError{skipf(event.LocalTunnel, final, m.Path, v.PodName(bind.Pod), err), partOf(m)}
 			}
 		}
 	}

@@ -48,7 +48,7 @@ func decide(s situation) (d decision) {
 		switch busy := s.busy(m.Path); {
 		case m.Pod.State == volume.PodLeaving:
 			if s.volume.HealthAt(m.Path).Faulty() {
-				skip = skipf(event.PodTerminating, "pod %s is going away", m.Pod.UID)
+				skip = skipf(event.PodTerminating, "pod %s is going away", s.volume.PodName(m.Pod.UID))
 				if busy != nil {
 					skip.Detail += ", and " + busy.Detail
 				}
@@ -163,7 +163,7 @@ func (s situation) considerBind(d *decision, bind volume.Bind, source volume.Mou
 	case source.Empty && !bind.Dead:
 		d.leave(skipf(event.LeftToDriver, "the new tmpfs at %s is empty; containers keep the old one until the driver has filled it", source.Path))
 	case source.Type == "tmpfs" && !bind.Dead && bind.Device != source.Device && s.mayHoldOwnFiles(bind, source):
-		d.leave(skipf(event.NotRepairable, "%s in pod %s is the only copy of what was written to the old tmpfs; save that, and restart the pod", bind.Path, bind.Pod))
+		d.leave(skipf(event.NotRepairable, "%s in pod %s is the only copy of what was written to the old tmpfs; save that, and restart the pod", bind.Path, s.volume.PodName(bind.Pod)))
 	default:
 		// Another directory of the filesystem in use has no write that could be lost.
 		bind.Dead = bind.Dead || (!remounted && bind.Device == source.Device)
@@ -257,7 +257,7 @@ func (s situation) mode() Mode {
 	if s.selfRepairing {
 		return Containers
 	}
-	return cmp.Or(s.policy.modeFor(s.volume.ID.Driver), Remount)
+	return cmp.Or(s.policy.Mode(s.volume.ID.Driver), Remount)
 }
 
 // serverLost reports whether the mount's trouble is that its server does not answer.

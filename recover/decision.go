@@ -29,6 +29,8 @@ type decision struct {
 	graceEnds time.Time
 	// otherServers is true if paths on another server than those in remount are to be mounted again too.
 	otherServers bool
+	// podName is set once the decision is confirmed, for its description.
+	podName func(uid string) string
 }
 
 // leave notes a fault that is left alone. That of a pod which is going away matters least.
@@ -84,7 +86,7 @@ func (d decision) describe(server journal.Server) (steps []string) {
 	for _, bind := range d.rebind {
 		where := "kubelet's subPath bind " + bind.Path
 		if bind.Container.ID != "" {
-			where = fmt.Sprintf("%s in the container of process %d (pod %s)", bind.Path, bind.Container.PIDs[0], bind.Pod)
+			where = fmt.Sprintf("%s in the container of process %d (pod %s)", bind.Path, bind.Container.PIDs[0], d.podName(bind.Pod))
 		}
 		steps = append(steps, "replace "+where)
 	}

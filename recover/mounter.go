@@ -53,7 +53,7 @@ func (a *attempt) prepareMounter(ctx context.Context, v volume.Volume, mounts []
 		return m, nil, skipf(event.NoRequest, "%v", err)
 	case errors.Is(err, volume.ErrStateUnusable):
 		return m, nil, skipf(event.StateUnusable, "%v", err)
-	case errors.Is(err, volume.ErrNeedsTokens), m.SelfMending && opts.Policy().modeFor(a.id.Driver) == "":
+	case errors.Is(err, volume.ErrNeedsTokens), m.SelfMending && opts.Policy().Mode(a.id.Driver) == "":
 		a.outage.selfRepairing = true
 		return m, nil, skipf(event.LeftToDriver, "%v", cmp.Or(err, errors.New("kubelet republishes this driver's volumes, so it repairs the host itself")))
 	case driverAway(err):

@@ -86,8 +86,8 @@ func (p Policy) failoverFor(id volume.ID) Failover {
 	return Failover{}
 }
 
-// modeFor returns the zero Mode where it depends on whether kubelet republishes the driver's volumes.
-func (p Policy) modeFor(driver string) Mode {
+// Mode returns a driver's mode. It is the zero Mode where that depends on whether kubelet republishes the driver's volumes.
+func (p Policy) Mode(driver string) Mode {
 	if mode := p.Drivers[driver].Repair; mode != "" {
 		return mode
 	}

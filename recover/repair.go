@@ -255,7 +255,7 @@ func (r *repair) failedAgain(replaced []volume.Bind) error {
 	}
 	for _, bind := range r.volume.Binds {
 		if among(replaced, bind) && !rootAnswers(volume.Mount{Health: bind.Health}) {
-			return fmt.Errorf("%s in pod %s failed again at once: %s", bind.Path, bind.Pod, bind.Error)
+			return fmt.Errorf("%s in pod %s failed again at once: %s", bind.Path, r.volume.PodName(bind.Pod), bind.Error)
 		}
 	}
 	return nil

@@ -64,6 +64,16 @@ func (v Volume) Pods() []string {
 	return v.pods(func(Mount) bool { return true })
 }
 
+// PodName returns "namespace/name" for one of the volume's pods, or else its UID.
+func (v Volume) PodName(uid string) string {
+	for _, m := range v.Mounts {
+		if m.Pod.UID == uid && m.Pod.Name != "" {
+			return m.Pod.Namespace + "/" + m.Pod.Name
+		}
+	}
+	return uid
+}
+
 // AffectedPods returns the UIDs of the pods that the volume fails, or of all
 // its pods if the fault is at the staging path alone.
 func (v Volume) AffectedPods() []string {

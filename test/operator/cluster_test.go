@@ -58,7 +58,7 @@ func TestClusterViewLeadsToARepairThroughTheBinaryAsAPlugin(t *testing.T) {
 	assert.Equal(t, 1, refused.code)
 	assert.Contains(t, refused.err, "paused")
 	assert.Zero(t, plugin("resume", "node").code)
-	assert.Contains(t, plugin("heal", "-n", "shop", "pvc/data").out, "works again")
+	assert.Regexp(t, `\(pod shop/web\)\n.*works again`, plugin("heal", "-n", "shop", "pvc/data").out)
 	_, err := b.container.Read("/data/file")
 	assert.NoError(t, err)
 	b.awaitVolume(b.volumes["data"], healthy)

@@ -18,7 +18,7 @@ const (
 // These are the runbook's advice, in a line each.
 var (
 	byCause = map[event.Cause]string{
-		"":                      "wait: a repair is under way",
+		"":                      "wait: the repair is about to start",
 		event.ReportOnly:        "add the driver to heal, or: " + heal,
 		event.Paused:            "resume the node, or set config.paused=false",
 		event.NamespaceExcluded: "add the namespace to config.namespaces",
@@ -35,6 +35,11 @@ var (
 		event.PendingWrites:     "wait for the server, or see allowPendingWrites",
 		event.ClientFenced:      "ask why CephFS evicted this node, then delete the pod",
 		event.MountPending:      "check the driver's mount process; do not delete the pod yet",
+		event.DriverAway:        "find out why the driver's pod on this node is down",
+		event.KubeletCall:       "wait: the driver has not answered kubelet; check its log",
+		event.Flapping:          "find out why the FUSE daemon keeps ending",
+		event.Queued:            "wait: the repair is about to start",
+		event.InProgress:        "wait: a repair is under way",
 		event.AttemptsFail:      "fix the error shown by: " + details,
 	}
 	// byReason is for a volume that no remount would help.

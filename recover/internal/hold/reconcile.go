@@ -61,7 +61,7 @@ func (h *Holder) objection(v volume.Volume) Refusal {
 	}
 	for _, m := range v.Mounts {
 		if m.Pod.OutOfReach != "" {
-			return Refusal{m.Pod.OutOfReach, fmt.Sprintf("the containers of pod %s cannot be given a new mount", m.Pod.UID)}
+			return Refusal{m.Pod.OutOfReach, fmt.Sprintf("the containers of pod %s cannot be given a new mount", v.PodName(m.Pod.UID))}
 		} else if m.Linked {
 			return Refusal{event.TargetIsLink, m.Path + " is a link to a mount elsewhere"}
 		}
@@ -107,7 +107,7 @@ func (h *Holder) advance(ctx context.Context, c *connection, objection Refusal, 
 		return
 	}
 	if pod := leavingPod(v, c); pod != "" && c.waits() {
-		h.letGo(c, Refusal{event.PodTerminating, fmt.Sprintf("pod %s is going away, and must not wait", pod)})
+		h.letGo(c, Refusal{event.PodTerminating, fmt.Sprintf("pod %s is going away, and must not wait", v.PodName(pod))})
 		return
 	}
 	switch c.Phase {
