@@ -148,6 +148,7 @@ func measureHeldIdle(t node.T) {
 	time.Sleep(20 * time.Second) // until nothing on the node is new
 	var baseline float64
 	idle := load(f.monitor, func() { baseline = load(plain, func() { time.Sleep(idleTime) }) })
+	usedWithout := costOf(plain)
 	plain.Stop()
 	used := costOf(f.monitor)
 	f.AwaitConnectionsHeld(f.volumes...)
@@ -155,4 +156,5 @@ func measureHeldIdle(t node.T) {
 	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, metOrMissed(idle <= 0.5))
 	row("  without hold", "%.2f%% of a core", baseline)
 	row("memory, with its child processes", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, metOrMissed(used.rss <= 64))
+	row("  without hold", "%.1f MiB RSS", usedWithout.rss)
 }

@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/internal/sys/reexec"
+	"github.com/csi-medic/csi-medic/internal/sys/resident"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/device"
 	"github.com/csi-medic/csi-medic/recover/internal/hold/server"
 )
@@ -54,7 +55,10 @@ const calmAfter = 5 * time.Second
 // run returns when the monitor has gone.
 func run(commands io.Reader, reports io.Writer) {
 	k := &keeper{encoder: gob.NewEncoder(reports), kept: map[uint64]*kept{}}
-	k.calm = time.AfterFunc(calmAfter, debug.FreeOSMemory)
+	k.calm = time.AfterFunc(calmAfter, func() {
+		debug.FreeOSMemory()
+		resident.UnmapProgram()
+	})
 	k.finder.Kernel = device.AskKernel()
 	var err error
 	if k.table, err = device.NewTable(k.finder.Kernel); err != nil {
