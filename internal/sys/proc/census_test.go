@@ -59,3 +59,13 @@ func TestListingOfNewPIDsLeavesOldOnesOut(t *testing.T) {
 	require.NoError(t, err)
 	assert.NotContains(t, pids, pid)
 }
+
+func TestListingOfNewPIDsWorksFromAnyLowPID(t *testing.T) {
+	for first := range 300 {
+		pids, err := listPIDsBetween(first, os.Getpid())
+		require.NoError(t, err)
+		if first <= os.Getpid() {
+			require.Contains(t, pids, os.Getpid(), "from %d", first)
+		}
+	}
+}

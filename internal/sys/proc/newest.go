@@ -25,7 +25,8 @@ func listPIDsBetween(first, last int) (pids []int, err error) {
 		return nil, &os.PathError{Op: "open", Path: "/proc", Err: err}
 	}
 	defer func() { _ = unix.Close(dir) }()
-	if _, err := unix.Seek(dir, int64(first), io.SeekStart); err != nil {
+	const firstProcess = 256 // at a lower offset that has no entry, the kernel says that the directory has ended
+	if _, err := unix.Seek(dir, int64(max(first, firstProcess)), io.SeekStart); err != nil {
 		return nil, os.NewSyscallError("lseek", err)
 	}
 	var entries [1024]byte // few at a time, since the kernel works for each
