@@ -101,7 +101,7 @@ func (a *attempt) begin(ctx context.Context) error {
 	a.volume, _ = a.healer.volumes.Get(a.id)
 	r := &repair{
 		opts: a.healer.opts, host: host, holder: a.healer.holder, lease: lease, outage: a.outage, stopping: finishing.Done(),
-		volume: a.volume, choice: choice, situation: a.situation,
+		volume: a.volume, choice: choice, situation: a.situation, writers: a.healer.writers, freeSlot: release,
 	}
 	defer func() {
 		a.volume, a.mounter, a.changed, a.graceEnded = r.volume, r.mounter, r.report.Action != "", r.graceEnded

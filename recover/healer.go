@@ -9,6 +9,7 @@ import (
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/recover/internal/hold"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
+	"github.com/csi-medic/csi-medic/recover/internal/writers"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 )
@@ -19,6 +20,7 @@ type Healer struct {
 	opts    Options
 	locks   driverLocks
 	holder  *hold.Holder
+	writers *writers.Search
 	working sync.WaitGroup
 
 	mu    sync.Mutex
@@ -34,7 +36,7 @@ func New(volumes *registry.Volumes, opts Options) *Healer {
 		volumes: volumes, opts: opts, locks: driverLocks{stateDir: opts.StateDir},
 		jobs: map[volume.ID]*job{}, pools: map[pool]chan struct{}{},
 	}
-	h.holder = h.newHolder()
+	h.holder, h.writers = h.newHolder(), writers.NewSearch(opts.DeviceOf)
 	volumes.Subscribe(h.notice)
 	return h
 }
@@ -189,6 +191,6 @@ func (h *Healer) takeSlot(ctx context.Context, p pool, waiting func()) (release 
 	case <-ctx.Done():
 		return nil, context.Cause(ctx)
 	case slots <- struct{}{}:
-		return func() { <-slots }, nil
+		return sync.OnceFunc(func() { <-slots }), nil
 	}
 }

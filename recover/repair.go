@@ -12,6 +12,7 @@ import (
 	"github.com/csi-medic/csi-medic/recover/internal/hold"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/recover/internal/remount"
+	"github.com/csi-medic/csi-medic/recover/internal/writers"
 	"github.com/csi-medic/csi-medic/registry"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
@@ -19,10 +20,13 @@ import (
 
 // repair carries a decision out under the volume's lease: the host first, then the binds, then the proof.
 type repair struct {
-	opts      Options
-	host      remount.Host
-	holder    *hold.Holder
-	lease     *registry.Lease
+	opts    Options
+	host    remount.Host
+	holder  *hold.Holder
+	writers *writers.Search
+	lease   *registry.Lease
+	// freeSlot lets the next repair begin.
+	freeSlot  func()
 	outage    *outageLog
 	stopping  <-chan struct{}
 	situation func(volume.Volume) situation
@@ -63,6 +67,7 @@ func (r *repair) carryOut(ctx context.Context, d decision) error {
 	binds := newBindQueue(r)
 	binds.add(d.rebind)
 	hostErr := r.remount(ctx, d, binds)
+	r.freeSlot() // the driver's part is done, and the next repair can share the reading that ends this one
 	for range lateRounds {
 		binds.replace(ctx, func(volume.Bind) bool { return true })
 		r.reportHiddenFiles(d)
@@ -206,7 +211,7 @@ func (r *repair) checkPendingWrites(ctx context.Context, devices []uint64) error
 	if len(devices) == 0 || r.choice.rule.AllowPendingWrites {
 		return nil
 	}
-	return checkNoWriters(ctx, devices, r.opts.DeviceOf)
+	return checkNoWriters(ctx, devices, r.writers)
 }
 
 // checkWritersByPart says which of the decision's filesystems may hold unwritten data. Those of a silent server count as one.
@@ -271,13 +276,16 @@ func (r *repair) finish() error {
 
 // reportHiddenFiles names each path under whose mount something was written to the node's disk.
 func (r *repair) reportHiddenFiles(d decision) {
+	var paths []string
 	for _, m := range r.volume.Mounts {
 		bound := slices.ContainsFunc(d.rebind, func(b volume.Bind) bool { return b.Bare && b.Target == m.Path })
-		if !bound && (m.Kind != volume.Staging || len(d.remount) == 0) && !d.remounts(m.Path) {
-			continue
+		if bound || (m.Kind == volume.Staging && len(d.remount) > 0) || d.remounts(m.Path) {
+			paths = append(paths, m.Path)
 		}
-		if files, _ := mount.CountHidden(m.Path); files > 0 {
-			r.outage.once(event.FilesLeftBehind{Volume: subjectOf(r.volume), Path: m.Path, Files: files}, m.Path)
+	}
+	for i, files := range mount.CountEachHidden(paths) {
+		if files > 0 {
+			r.outage.once(event.FilesLeftBehind{Volume: subjectOf(r.volume), Path: paths[i], Files: files}, paths[i])
 		}
 	}
 }

@@ -2,34 +2,22 @@ package recover
 
 import (
 	"context"
-	"errors"
-	"os"
 	"slices"
-	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
-	"github.com/csi-medic/csi-medic/recover/internal/deadline"
+	"github.com/csi-medic/csi-medic/recover/internal/writers"
 	"github.com/csi-medic/csi-medic/registry/volume"
 	"github.com/csi-medic/csi-medic/watcher/event"
 )
 
-// searchTimeout bounds the search for writers, which a stuck process can hold up.
-const searchTimeout = 10 * time.Second
-
 // checkNoWriters keeps rule 9. What is pending on the old mount lands when its
 // server returns, on top of whatever has been written through the new one.
-func checkNoWriters(ctx context.Context, devices []uint64, deviceOf func(context.Context, *os.File) (uint64, error)) error {
+func checkNoWriters(ctx context.Context, devices []uint64, search *writers.Search) error {
 	const advice = "unwritten data could later overwrite newer data; allowPendingWrites accepts that risk"
 	if !proc.SeesNode() {
 		return skipf(event.PendingWrites, "writers cannot be seen without hostPID, and %s", advice)
 	}
-	err := deadline.Call(ctx, searchTimeout, "a process or a filesystem that is stuck", func(ctx context.Context) error {
-		writer, err := proc.FindWriter(devices, func(file *os.File) (uint64, error) { return deviceOf(ctx, file) })
-		if writer != "" {
-			return errors.New(writer)
-		}
-		return err
-	})
+	err := search.Check(ctx, devices)
 	if err == nil || ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
@@ -44,5 +32,5 @@ func (h *Healer) CheckWriters(ctx context.Context, v volume.Volume) error {
 	if len(devices) == 0 || h.opts.Policy().failoverFor(v.ID).AllowPendingWrites {
 		return nil
 	}
-	return checkNoWriters(ctx, devices, h.opts.DeviceOf)
+	return checkNoWriters(ctx, devices, h.writers)
 }

@@ -131,6 +131,7 @@ func describe(was volume.Volume, result classify.Result, paths []*observed.Path)
 	if now.Condition != was.Condition {
 		now.Since = time.Now()
 	}
+	now.Mounts = slices.Grow(now.Mounts, len(paths)) // it is kept, so it should have no room to spare
 	for _, p := range paths {
 		now.Mounts, now.Binds = append(now.Mounts, p.Mount()), append(now.Binds, p.Binds...)
 		now.Holders = append(now.Holders, p.Holders...)

@@ -23,8 +23,9 @@ type scanner struct {
 	cost  atomic.Int64
 	stamp mount.Stamp
 	watch *degraded.Watch
-	// putOff is when refreshPaced began to leave the reading to a repair.
-	putOff time.Time
+	// putOff is when refreshPaced began to leave the reading to a repair, and putOffAt the last generation by then.
+	putOff   time.Time
+	putOffAt int
 
 	mu        sync.Mutex // guards the rest, and is held for a whole reading
 	table     mount.Index
@@ -64,10 +65,10 @@ const repairTime = 250 * time.Millisecond
 // refreshPaced follows a hint. During a repair it holds back for a moment: the changes are likely
 // to be the repair's own, which ends with a reading. Only one goroutine may call it.
 func (s *scanner) refreshPaced(repairing bool) {
-	if s.putOff.IsZero() {
-		s.putOff = time.Now()
+	if generation := s.inventory.generation(); s.putOff.IsZero() || generation != s.putOffAt {
+		s.putOff, s.putOffAt = time.Now(), generation
 	}
-	if repairing && time.Since(s.putOff) < repairTime {
+	if repairing && time.Since(s.putOff) < repairTime+min(5*time.Duration(s.cost.Load()), time.Second) {
 		s.wanted.Send()
 		return
 	}

@@ -12,9 +12,31 @@ type scheduler struct {
 	// check is called with the volume's turn. idleFor is how long nothing but the poll has asked for one.
 	check   func(ctx context.Context, vol *tracked, idleFor time.Duration)
 	workers sync.WaitGroup
+	// places has an element for each check that has just begun.
+	places chan struct{}
 
 	mu      sync.Mutex
 	running context.Context // nil unless checks may start
+}
+
+// A check holds a copy of its volume. So when all volumes fail together, only this many checks run at
+// a time. One that waits for a server gives its place up after a while.
+const (
+	maxChecks = 128
+	placeLife = 250 * time.Millisecond
+)
+
+func newScheduler() *scheduler { return &scheduler{places: make(chan struct{}, maxChecks)} }
+
+// takePlace waits for a place, which is never for long.
+func (s *scheduler) takePlace() (leave func()) {
+	s.places <- struct{}{}
+	expiry := time.AfterFunc(placeLife, func() { <-s.places })
+	return func() {
+		if expiry.Stop() {
+			<-s.places
+		}
+	}
 }
 
 // schedule is the scheduler's part of a volume.
@@ -104,6 +126,7 @@ func (s *scheduler) work(ctx context.Context, vol *tracked) {
 			return
 		case vol.turn <- struct{}{}:
 		}
+		leave := s.takePlace()
 		s.mu.Lock()
 		done, served, idleFor := plan.wanted, plan.served, time.Since(plan.woken)
 		plan.wanted = nil
@@ -112,6 +135,7 @@ func (s *scheduler) work(ctx context.Context, vol *tracked) {
 		if !served {
 			s.check(ctx, vol, idleFor)
 		}
+		leave()
 		<-vol.turn
 		close(done)
 

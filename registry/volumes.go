@@ -46,7 +46,7 @@ func NewVolumes(opts VolumeOptions) (*Volumes, error) {
 		}
 	}
 	opts.ReopenGrace = cmp.Or(opts.ReopenGrace, DefaultReopenGrace)
-	v := &Volumes{opts: opts, scheduler: &scheduler{}, tick: pace.NewSignal(), containersChanged: pace.NewSignal(), started: make(chan struct{})}
+	v := &Volumes{opts: opts, scheduler: newScheduler(), tick: pace.NewSignal(), containersChanged: pace.NewSignal(), started: make(chan struct{})}
 	v.inventory = newInventory(v.scheduler.wake)
 	v.scanner = &scanner{
 		inventory: v.inventory, wanted: pace.NewSignal(),

@@ -23,6 +23,10 @@ func economize() {
 	if os.Getenv("GOGC") == "" {
 		debug.SetGCPercent(40)
 	}
+	// On a very large node that is not enough to stay within the chart's limit, which the state files count against too.
+	if os.Getenv("GOMEMLIMIT") == "" {
+		debug.SetMemoryLimit(160 << 20)
+	}
 	// Work passes from one goroutine to the next, and waking another core for each costs more
 	// than it saves. System calls, which is where repairs wait, still run side by side.
 	if os.Getenv("GOMAXPROCS") == "" {

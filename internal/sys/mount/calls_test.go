@@ -55,6 +55,25 @@ func TestPlaceholderRefusesRootAndHidesNothingFromTheCount(t *testing.T) {
 	assert.Equal(t, "label", label)
 }
 
+func TestHiddenFilesAreCountedOnEachPathsOwnMountAndNeverInAVolume(t *testing.T) {
+	top := mounted(t)
+	require.NoError(t, os.Mkdir(top+"/other", 0o755))
+	require.NoError(t, os.MkdirAll(top+"/other/mount/decoy", 0o755))
+	require.NoError(t, unix.Mount("test", top+"/other", "tmpfs", 0, ""))
+	require.NoError(t, os.Symlink(top+"/b", top+"/link"))
+	hidden := map[string]int{"/a/deep/mount": 0, "/b/mount": 2, "/other/mount": 3}
+	for path, files := range hidden {
+		require.NoError(t, os.MkdirAll(top+path, 0o755))
+		for _, name := range []string{"/x", "/y", "/z"}[:files] {
+			require.NoError(t, os.WriteFile(top+path+name, nil, 0o644))
+		}
+		require.NoError(t, unix.Mount("test", top+path, "tmpfs", 0, ""))
+		require.NoError(t, os.WriteFile(top+path+"/data", nil, 0o644))
+	}
+	assert.Equal(t, []int{0, 2, 3, 2, 0},
+		CountEachHidden([]string{top + "/a/deep/mount", top + "/b/mount", top + "/other/mount", top + "/link/mount", top + "/gone/mount"}))
+}
+
 func TestOpenBeneathNeverLeavesTheVolume(t *testing.T) {
 	dir := mounted(t)
 	require.NoError(t, os.Symlink("/", dir+"/out"))

@@ -49,6 +49,10 @@ func TestForkedProcessHasNotExeced(t *testing.T) {
 	assert.False(t, hasExeced("7 (a) S 1 1 1 0 -1 0) S 1 1 1 0 -1 64 0"), "a name cannot forge the flags")
 }
 
+func mapsWritable(maps string, devices []uint64) bool {
+	return Question{Devices: devices}.concerns(mappedWritable(maps))
+}
+
 func TestOnlySharedWritableMappingsCount(t *testing.T) {
 	for perms, want := range map[string]bool{"rw-s": true, "rw-p": false, "r--s": false} {
 		line := "7f00-7f01 " + perms + " 00000000 00:12f 12    /data/a file\n"

@@ -2,8 +2,10 @@ package proc
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"slices"
 	"strconv"
@@ -14,48 +16,44 @@ import (
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 )
 
-// FindWriter looks for a sign of unwritten data on one of these filesystems, and describes
-// the first. It returns "" if there is none. deviceOf is asked about a file whose mount is
+// Question asks a search for a sign of unwritten data on any of some filesystems.
+type Question struct {
+	Devices []uint64
+	// Found is called with a description of the first sign, if there is one.
+	Found func(sign string)
+}
+
+// FindWriters answers any number of questions in one pass over the processes. Unless it returns
+// nil, one that has had no sign is not answered. deviceOf is asked about a file whose mount is
 // in no table, as after a lazy unmount. It may wait for that file's server.
 //
 // Reading a process's mappings waits while that process is stuck in a fault on
-// a hung mount, so the caller needs a deadline.
-func FindWriter(devices []uint64, deviceOf func(*os.File) (uint64, error)) (string, error) {
+// a hung mount, and the end of ctx does not cut that short.
+func FindWriters(ctx context.Context, questions []Question, deviceOf func(context.Context, *os.File) (uint64, error)) error {
 	pids, err := listPIDs()
 	if err != nil {
-		return "", fmt.Errorf("listing processes: %w", err)
+		return fmt.Errorf("listing processes: %w", err)
 	}
-	search := writerSearch{devices: devices, deviceOf: deviceOf, sees: map[uint64]bool{}, onDevice: map[int]bool{}}
-	for i, pid := range pids {
-		pids[i] = liveThread(pid)
-		search.readMounts(pids[i])
+	s := writerSearch{
+		open: slices.Clone(questions), deviceOf: deviceOf,
+		sees: map[uint64][]uint64{}, devices: map[int]uint64{}, others: map[int]uint64{}, servers: map[string][]uint64{},
 	}
-	for _, pid := range pids {
-		fds, errFDs := numbered(Path(pid, "fd"), -1)
-		maps, errMaps := os.ReadFile(Path(pid, "maps"))
-		var how string
-		switch err := cmp.Or(errFDs, errMaps); {
-		case err != nil && !os.IsNotExist(err) && !errors.Is(err, unix.ESRCH):
-			how = "cannot be examined: " + err.Error()
-		case slices.ContainsFunc(fds, func(fd int) bool { return search.writesThrough(pid, fd) }):
-			how = "has a file open for writing"
-		case mapsWritable(string(maps), devices):
-			how = "has a file mapped for writing"
-		case search.sees[MountNamespace(pid)] && !isKernelThread(pid): // a blocked thread does not say on which filesystem
-			how = blockedWriting(pid)
-		}
-		if how != "" {
-			return Describe(pid) + " " + how, nil
+	for _, q := range questions {
+		s.wanted = append(s.wanted, q.Devices...)
+	}
+	for i := 0; i < len(pids) && ctx.Err() == nil; i++ {
+		pids[i] = liveThread(pids[i])
+		s.readMounts(pids[i])
+	}
+	for i := 0; i < len(pids) && len(s.open) > 0 && ctx.Err() == nil; i++ {
+		s.examine(ctx, pids[i])
+	}
+	for _, server := range slices.Sorted(maps.Keys(s.servers)) {
+		if s.asks(s.servers[server]) && ctx.Err() == nil && writesInFlight(server) {
+			s.found(s.servers[server], "the kernel has writes on their way to "+server)
 		}
 	}
-	servers := search.servers
-	slices.Sort(servers)
-	for _, server := range slices.Compact(servers) {
-		if writesInFlight(server) {
-			return "the kernel has writes on their way to " + server, nil
-		}
-	}
-	return "", nil
+	return context.Cause(ctx)
 }
 
 // liveThread returns pid, unless its first thread has ended. A killed process
@@ -70,14 +68,47 @@ func liveThread(pid int) int {
 	return pid
 }
 
-// writerSearch is what FindWriter has learnt of the node's mounts.
+// writerSearch is the state of FindWriters.
 type writerSearch struct {
-	devices  []uint64
-	deviceOf func(*os.File) (uint64, error)
-	// sees says, by mount namespace, whether it has one of the filesystems. onDevice says so by mount ID.
-	sees     map[uint64]bool
-	onDevice map[int]bool
-	servers  []string // of those that are NFS
+	// open holds the questions that have had no sign, and wanted the filesystems of all.
+	open     []Question
+	wanted   []uint64
+	deviceOf func(context.Context, *os.File) (uint64, error)
+	// These have the wanted filesystems by mount namespace, by mount ID, and by NFS server.
+	sees    map[uint64][]uint64
+	devices map[int]uint64
+	servers map[string][]uint64
+	// others has a bit for each other mount ID. The namespaces of a node can have a million.
+	others map[int]uint64
+}
+
+func (q Question) concerns(devices []uint64) bool {
+	return slices.ContainsFunc(devices, func(device uint64) bool { return slices.Contains(q.Devices, device) })
+}
+
+// asks reports whether an open question is about one of these filesystems.
+func (s *writerSearch) asks(devices []uint64) bool {
+	return slices.ContainsFunc(s.open, func(q Question) bool { return q.concerns(devices) })
+}
+
+// found answers the open questions about any of these filesystems.
+func (s *writerSearch) found(devices []uint64, sign string) {
+	s.open = slices.DeleteFunc(s.open, func(q Question) bool {
+		if q.concerns(devices) {
+			q.Found(sign)
+		}
+		return q.concerns(devices)
+	})
+}
+
+// noteMount reports whether the mount is of a wanted filesystem.
+func (s *writerSearch) noteMount(id int, device uint64) (wanted bool) {
+	if wanted = slices.Contains(s.wanted, device); wanted {
+		s.devices[id] = device
+	} else {
+		s.others[id/64] |= 1 << (uint(id) % 64)
+	}
+	return wanted
 }
 
 func (s *writerSearch) readMounts(pid int) {
@@ -85,47 +116,93 @@ func (s *writerSearch) readMounts(pid int) {
 	if _, known := s.sees[ns]; known {
 		return
 	}
-	s.sees[ns] = false
+	s.sees[ns] = nil
 	table, _ := mount.ReadNamespaceTable(pid) // its descriptors are examined all the same
 	for _, e := range table {
-		if s.onDevice[e.ID] = slices.Contains(s.devices, e.Device); s.onDevice[e.ID] {
-			if s.sees[ns] = true; e.IsNFS() {
-				s.servers = append(s.servers, e.Server())
+		if s.noteMount(e.ID, e.Device) {
+			if s.sees[ns] = append(s.sees[ns], e.Device); e.IsNFS() {
+				s.servers[e.Server()] = append(s.servers[e.Server()], e.Device)
 			}
 		}
 	}
 }
 
-func (s *writerSearch) writesThrough(pid, fd int) bool {
+func (s *writerSearch) examine(ctx context.Context, pid int) {
+	found := func(devices []uint64, how string) {
+		if s.asks(devices) && ctx.Err() == nil {
+			s.found(devices, Describe(pid)+" "+how)
+		}
+	}
+	fds, errFDs := writableFDs(ctx, pid)
+	text, errMaps := os.ReadFile(Path(pid, "maps"))
+	if err := cmp.Or(errFDs, errMaps); err != nil && !isGone(err) {
+		found(s.wanted, "cannot be examined: "+err.Error())
+	}
+	for i := 0; i < len(fds) && ctx.Err() == nil; i++ {
+		found(s.writtenThrough(ctx, pid, fds[i]), "has a file open for writing")
+	}
+	found(mappedWritable(string(text)), "has a file mapped for writing")
+	// A blocked thread does not say on which filesystem.
+	if seen := s.sees[MountNamespace(pid)]; s.asks(seen) && !isKernelThread(pid) {
+		if how := blockedWriting(pid); how != "" {
+			found(seen, how)
+		}
+	}
+}
+
+// writableFDs leaves out a process's descriptors that are open only for reading. The mode of
+// each link shows that, at a third of the cost of its fdinfo, and without a call on the file.
+func writableFDs(ctx context.Context, pid int) ([]int, error) {
+	dir, err := os.Open(Path(pid, "fd"))
+	if err != nil {
+		return nil, err
+	}
+	defer dir.Close()
+	names, err := dir.Readdirnames(-1)
+	return numbersAmong(slices.DeleteFunc(names, func(name string) bool {
+		var link unix.Stat_t
+		return ctx.Err() != nil || (unix.Fstatat(int(dir.Fd()), name, &link, unix.AT_SYMLINK_NOFOLLOW) == nil && link.Mode&unix.S_IWUSR == 0)
+	})), err
+}
+
+// writtenThrough returns the filesystems that a descriptor may write to.
+func (s *writerSearch) writtenThrough(ctx context.Context, pid, fd int) []uint64 {
 	info := read(pid, "fdinfo/"+strconv.Itoa(fd))
 	flags, errFlags := strconv.ParseUint(field(info, "flags"), 8, 64)
 	id, errID := strconv.Atoi(field(info, "mnt_id"))
 	if errFlags != nil || errID != nil || flags&unix.O_ACCMODE == unix.O_RDONLY {
-		return false
+		return nil
 	}
-	if ours, known := s.onDevice[id]; known {
-		return ours
+	if device, ours := s.devices[id]; ours {
+		return []uint64{device}
+	} else if s.others[id/64]&(1<<(uint(id)%64)) != 0 {
+		return nil
 	}
 	link := Path(pid, "fd/"+strconv.Itoa(fd))
 	if name, _ := os.Readlink(link); !strings.HasPrefix(name, "/") { // a pipe, a socket or the like
-		return false
+		return nil
 	}
 	file, err := mount.Open(link)
 	if err != nil { // closed meanwhile, or stale
-		return false
+		return nil
 	}
 	defer file.Close()
-	device, err := s.deviceOf(file)
-	dead := errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE)
-	s.onDevice[id] = !dead && (err != nil || slices.Contains(s.devices, device))
-	return s.onDevice[id]
+	device, err := s.deviceOf(ctx, file)
+	if errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) {
+		device = 0 // nothing will be written
+	} else if err != nil {
+		return s.wanted
+	}
+	s.noteMount(id, device)
+	return []uint64{device}
 }
 
-func mapsWritable(maps string, devices []uint64) bool {
+// mappedWritable returns the filesystems of a process's shared, writable mappings.
+func mappedWritable(maps string) (devices []uint64) {
 	for m := range mappings(maps) {
-		if m.sharedWritable && slices.Contains(devices, m.device) {
-			return true
+		if m.sharedWritable {
+			devices = append(devices, m.device)
 		}
 	}
-	return false
+	return devices
 }
