@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -56,8 +57,9 @@ func gather(ctx context.Context, client *remote.Client, scope Scope) (View, erro
 		return view, err
 	}
 	view.Totals = Totals{Nodes: len(nodes), NodesUnlisted: unlisted}
+	daemonSet := slices.ContainsFunc(nodes, (*node).seesAllDrivers)
 	for _, n := range nodes {
-		n.addTo(&view)
+		n.addTo(&view, daemonSet)
 	}
 	if scope.Namespace != "" {
 		view.keepNamespace(scope.Namespace)

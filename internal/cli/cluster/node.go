@@ -82,8 +82,13 @@ func claimOn(ctx context.Context, client *remote.Client, pod corev1.Pod, persist
 	return ""
 }
 
-// addTo takes each volume from the first monitor that reports it. The node has answered if all its monitors have.
-func (n *node) addTo(view *View) {
+func (n *node) seesAllDrivers() bool {
+	return slices.ContainsFunc(n.monitors, func(m remote.Monitor) bool { return !m.Sidecar })
+}
+
+// addTo takes each volume from the first monitor that reports it. The node has answered if all
+// its monitors have and, in a cluster that has the DaemonSet, they are not only sidecars.
+func (n *node) addTo(view *View, daemonSet bool) {
 	for _, a := range n.answers {
 		n.zone = cmp.Or(n.zone, a.Zone)
 	}
@@ -117,7 +122,9 @@ func (n *node) addTo(view *View) {
 			a.eachTrouble(func(status NodeStatus, detail string) { note(m.String(), status, detail) })
 		}
 	}
-	if answered == len(n.monitors) {
+	if daemonSet && !n.seesAllDrivers() {
+		note("", Missing, "only a driver's sidecar is on this node")
+	} else if answered == len(n.monitors) {
 		view.Totals.Answered++
 	}
 }

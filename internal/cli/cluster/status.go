@@ -135,6 +135,9 @@ func (v View) headline() string {
 	pod := func(p Problem) [3]string { return [3]string{p.PodUID} }
 	text := fmt.Sprintf("Nodes: %d of %d answered. Volumes: %d, unhealthy: %d, unknown: %d. Pods that need a restart: %d.",
 		v.Totals.Answered, v.Totals.Nodes, v.Totals.Volumes, count(Unhealthy, volume), count(Unknown, volume), count(RestartNeeded, pod))
+	if v.Namespace != "" {
+		text += " Only the problems of namespace " + v.Namespace + " are counted."
+	}
 	if v.Totals.Answered < v.Totals.Nodes {
 		text += " The other nodes' volumes are not known."
 	}

@@ -14,6 +14,8 @@ type View struct {
 	Totals   Totals        `json:"totals"`
 	Problems []Problem     `json:"problems"`
 	Nodes    []NodeProblem `json:"nodes"`
+	// Namespace is set if the problems of other namespaces are left out.
+	Namespace string `json:"namespace,omitempty"`
 }
 
 // Totals say how much the view covers.
@@ -122,6 +124,7 @@ func problemsOf(node, zone string, v summary.Volume) (problems []Problem) {
 
 // keepNamespace also keeps a pod whose namespace is not known, since it may be this one's.
 func (v *View) keepNamespace(namespace string) {
+	v.Namespace = namespace
 	v.Problems = slices.DeleteFunc(v.Problems, func(p Problem) bool {
 		return p.Namespace != namespace && (p.Namespace != "" || p.PodUID == "")
 	})

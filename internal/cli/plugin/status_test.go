@@ -93,6 +93,10 @@ b4|b|NotRunning|CrashLoopBackOff|see the pod's events and its last log
 	assert.Contains(t, out, "|ReportOnly|5h|s3|h-data|pv-data|0|add the driver")
 	assert.Contains(t, out, "|CrashLoopBackOff|kube-system/medic-b4|")
 
+	out, err = kubectl(t, api, "status", patient, "-n", "misspelt")
+	require.NoError(t, err)
+	assert.Contains(t, out, "unhealthy: 0, unknown: 0. Pods that need a restart: 0. Only the problems of namespace misspelt are counted.")
+
 	assert.Len(t, viewOf(t, api, "-n", "batch").Problems, 1)
 	assert.Len(t, viewOf(t, api, "-n", "batch", "-A").Problems, 4)
 	assert.Equal(t, cluster.Totals{Nodes: 2, Answered: 2, Volumes: 21}, viewOf(t, api, "-l", corev1.LabelTopologyZone+"=a").Totals)
@@ -190,6 +194,20 @@ func TestSidecarsPodsAreNamedFromTheAPIServer(t *testing.T) {
 	out, err := kubectl(t, api, "status", patient)
 	require.NoError(t, err)
 	assert.Contains(t, out, "\nshop|data|web|n|a|Unhealthy|")
+}
+
+func TestSidecarDoesNotStandInForTheDaemonSet(t *testing.T) {
+	api := simulated.Start(t, func(o *simulated.Objects) {
+		o.AddNode("n", "a", nil)
+		o.Pods, o.Ports["driver"] = append(o.Pods, simulated.Monitor("driver", "n", "--csi-address=/csi/driver.sock")), simulated.Answering()
+	})
+	assert.Empty(t, viewOf(t, api).Nodes)
+
+	api.Change(func(o *simulated.Objects) { o.AddNode("whole", "a", simulated.Answering()) })
+	view := viewOf(t, api)
+	assert.Equal(t, 1, view.Totals.Answered)
+	require.Len(t, view.Nodes, 1)
+	assert.Equal(t, []string{"n", string(cluster.Missing)}, []string{view.Nodes[0].Node, string(view.Nodes[0].Status)})
 }
 
 func TestWatchShowsOnlyChangesAndOutlastsAFailure(t *testing.T) {
