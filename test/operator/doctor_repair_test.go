@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 	storagev1 "k8s.io/api/storage/v1"
 	"sigs.k8s.io/yaml"
@@ -115,6 +116,32 @@ func TestDoctorTellsEachDriversModeAndWhatElseIsInTheWay(t *testing.T) {
 
 	b.driver.Kill()
 	verdict(doctor.Fail, "reaching driver")
+}
+
+func TestDoctorPromisesNoRepairWhilePaused(t *testing.T) {
+	b := newAPIBed(t, "data")
+	b.api.Grant()
+	b.verdict(doctor.OK, "lacks nothing but", b.kubeconfig(), healIt, b.configure("paused: true"))
+	b.exits(0, "pause")
+	b.verdict(doctor.OK, "lacks nothing but", b.kubeconfig(), healIt)
+}
+
+func TestDoctorNamesADriverThatItCouldNotExamine(t *testing.T) {
+	b := newAPIBed(t, "data")
+	b.api.Grant()
+	results := b.verdicts(0, b.kubeconfig(), healIt, "--heal=misspelt")
+	require.Len(t, results, 2)
+	assert.Equal(t, doctor.Warn, results[0].Level)
+	assert.Contains(t, results[0].Found, "misspelt: no pod on this node")
+	assert.Contains(t, results[1].Found, "a repair would work")
+}
+
+func TestDoctorFailsAMonitorThatDoesNotAnswer(t *testing.T) {
+	b := newBed(t)
+	m := b.StartMonitor()
+	m.Signal(unix.SIGSTOP)
+	defer m.Signal(unix.SIGCONT)
+	assert.Regexp(t, `FAIL +monitor +asking the monitor`, b.exits(1, "doctor").out)
 }
 
 func TestDoctorAskedAboutADriverAddsItToTheMonitors(t *testing.T) {

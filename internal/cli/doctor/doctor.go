@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/csi-medic/csi-medic/internal/kube"
+	"github.com/csi-medic/csi-medic/internal/pause"
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
 )
 
@@ -81,7 +82,10 @@ func Examine(ctx context.Context, opts Options) []Result {
 		plain(examineHolds(ctx, opts.StateDir)...),
 		examineAPI(ctx, opts),
 	)
-	results = append(results, examineDrivers(ctx, opts, volumes, policy, Fit(results))...)
+	paused := policy.Paused || pause.Switch{StateDir: opts.StateDir}.On()
+	nodeIsFit := Fit(results) && !paused && !slices.ContainsFunc(kubelet, func(r Result) bool { return r.Level != OK })
+	drivers := byDriver(volumes, policy)
+	results = slices.Concat(results, plain(assessUnused(opts.Heal, drivers)...), examineDrivers(ctx, opts, drivers, policy, nodeIsFit))
 	if opts.CSIAddress != "" { // the chart installs no sidecar
 		for i := range results {
 			results[i].Values = Values{}

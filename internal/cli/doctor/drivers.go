@@ -43,9 +43,19 @@ type address struct {
 	err         error
 }
 
+// assessUnused keeps a misspelt driver, or a node that has none of its volumes, from passing in silence.
+func assessUnused(heal []string, drivers []*driver) (findings []Finding) {
+	for _, name := range set(heal) {
+		if !slices.ContainsFunc(drivers, func(d *driver) bool { return names([]string{name}, d.name) }) {
+			findings = append(findings, Finding{Warn, repairTopic, name + ": no pod on this node uses a volume of it",
+				"whether a repair would work is not known", "check its name in --heal, and run doctor on a node that has such a pod"})
+		}
+	}
+	return findings
+}
+
 // examineDrivers says for each driver that has a volume on the node whether a repair would work.
-func examineDrivers(ctx context.Context, opts Options, volumes []volume.Volume, policy repair.Policy, nodeIsFit bool) []Result {
-	drivers := byDriver(volumes, policy)
+func examineDrivers(ctx context.Context, opts Options, drivers []*driver, policy repair.Policy, nodeIsFit bool) []Result {
 	if len(drivers) == 0 {
 		return nil
 	}

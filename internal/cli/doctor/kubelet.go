@@ -22,7 +22,7 @@ func examineKubelet(ctx context.Context, opts Options) ([]Result, []volume.Volum
 			"run as root, with kubelet's --root-dir as --kubelet-dir; in a pod, mount it at the same path"}), nil
 	}
 	return fixedBy(Values{Heal: opts.healValue()},
-		well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir)), volumes
+		well(topic, fmt.Sprintf("%s; CSI volumes: %d", opts.KubeletDir, len(volumes))), examinePropagation(opts.KubeletDir, opts.forRepair())), volumes
 }
 
 // examineConfig checks the configuration in the light of the node's volumes, if they could be listed, and returns it.
@@ -46,7 +46,7 @@ func examineConfig(path string, volumes []volume.Volume, listed bool) ([]Result,
 	return results, policy
 }
 
-func examinePropagation(kubeletDir string) Finding {
+func examinePropagation(kubeletDir string, forRepair Level) Finding {
 	pods, _ := filepath.Abs(filepath.Join(kubeletDir, "pods"))
 	pods, _ = filepath.EvalSymlinks(pods)       // the survey has just been there,
 	table, _ := mount.ReadTable(mount.OwnTable) // and has read this
@@ -56,11 +56,11 @@ func examinePropagation(kubeletDir string) Finding {
 			holder = stack.Entry
 		}
 	}
-	return assessPropagation(holder)
+	return assessPropagation(holder, forRepair)
 }
 
 // assessPropagation takes the mount that holds kubelet's pods.
-func assessPropagation(holder mount.Entry) Finding {
+func assessPropagation(holder mount.Entry, forRepair Level) Finding {
 	const (
 		topic = "mount propagation"
 		fix   = "mount kubelet's directory with mountPropagation: Bidirectional; on the host, make it shared with mount --make-rshared"
@@ -69,7 +69,10 @@ func assessPropagation(holder mount.Entry) Finding {
 	case mount.Shared:
 		return well(topic, holder.Path+" is shared")
 	case mount.Slave:
-		return Finding{Warn, topic, holder.Path + " only receives mounts", "faults are reported, but a repair would not reach the host", fix}
+		if holder.Shared { // on a node that is itself a container, kubelet may be among its peers
+			forRepair = Warn
+		}
+		return Finding{forRepair, topic, holder.Path + " only receives mounts", "faults are reported, but a repair would not reach the host", fix}
 	default:
 		return Finding{Fail, topic, holder.Path + " is private", "new volumes are not seen, and old ones are kept from detaching", fix}
 	}

@@ -100,7 +100,7 @@ func (a *assessment) assess(nodeIsFit bool) {
 	}
 	verdict := "a repair would work"
 	if !nodeIsFit {
-		verdict = "a repair lacks nothing but what fails above"
+		verdict = "a repair lacks nothing but what is said above"
 	}
 	a.well(fmt.Sprintf("%s (volumes: %d); %s", verdict, len(a.volumes), strings.Join(a.grounds(), "; ")))
 }

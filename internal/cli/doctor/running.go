@@ -17,6 +17,8 @@ import (
 // Monitors are those that answer on the node.
 type Monitors struct {
 	all []report.Status
+	// silence is the error of one that holds its socket and does not answer.
+	silence error
 	// Own is the one that doctor speaks for. It is nil if none runs in this container.
 	Own *Monitor
 }
@@ -35,6 +37,8 @@ func FindMonitors(ctx context.Context, stateDir, csiAddress string) (found Monit
 	for _, a := range answers {
 		if a.Err == nil {
 			found.all = append(found.all, a.Reply)
+		} else {
+			found.silence = a.Err
 		}
 	}
 	slices.SortFunc(found.all, func(a, b report.Status) int { return a.Started.Compare(b.Started) })
@@ -60,6 +64,9 @@ func (m Monitors) assess() Finding {
 	switch {
 	case m.Own != nil:
 		return well(topic, fmt.Sprintf("process %d runs here, and its flags apply where none is given", m.Own.PID))
+	case m.silence != nil: // beside one's own, it may be a killed predecessor that is stuck on a volume
+		return Finding{Fail, topic, m.silence.Error(), "it may watch and repair nothing, and these findings are not about its flags",
+			"see its log, and restart it if it stays silent"}
 	case len(m.all) > 0:
 		return Finding{Warn, topic, "the node's monitors run in other containers", "these findings are about this process and its flags, not theirs",
 			"run doctor in the monitor's pod"}
