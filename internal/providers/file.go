@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -96,9 +97,18 @@ func (t *Tracker) load(name string) *provider {
 	p := &provider{Provider: event.Provider{Name: name}, paths: map[string]*knownPath{}, file: t.readFile(name)}
 	for path, stored := range p.file.stored.Paths {
 		path, _ = t.dirs.spelling(path)
-		p.learn(path).emptySince = stored.EmptySince
+		p.learn(path).emptySince = stored.surelyEmptySince(path)
 	}
 	return p
+}
+
+// surelyEmptySince allows for a socket that came and went at path while no monitor
+// ran. That cannot have been after the last change to the directory.
+func (r pathRecord) surelyEmptySince(path string) time.Time {
+	if dir, err := os.Stat(filepath.Dir(path)); err == nil && !r.EmptySince.IsZero() && dir.ModTime().After(r.EmptySince) {
+		return dir.ModTime()
+	}
+	return r.EmptySince
 }
 
 func (p *provider) record() record {

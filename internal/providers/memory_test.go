@@ -134,6 +134,35 @@ func TestRestartOfTheDriverEndsTheReportUnlessADeadSocketMisledIt(t *testing.T) 
 	assert.Empty(t, b.start().OldSockets())
 }
 
+func TestPathThatTheDriverFoundWhileTheMonitorWasStoppedIsServed(t *testing.T) {
+	b := newBed(t)
+	p := b.provider(b.old)
+	m := b.start()
+	p.Stop()
+	m.awaitSeen(b.old, false)
+	m.stop()
+
+	p, d := b.provider(b.old), b.driver()
+	b.provider(b.opts.DriverSocket)
+	require.NoError(t, os.Chtimes(b.opts.DriverSocket, time.Now(), time.Now()))
+	b.requireAnswer(d, b.old)
+	p.Stop()
+	require.NoError(t, os.Chtimes(b.root+"/old", time.Now(), time.Now())) // the kernel's clock for files is coarse
+	b.provider(b.new)
+	require.Equal(t, []OldSocket{served(b.old)}, b.start().OldSockets())
+	b.requireAnswer(d, b.new)
+}
+
+func TestPathThatARollbackLeavesIsReportedUntilItIsForgotten(t *testing.T) {
+	b := newBed(t)
+	b.opts.Serve = false
+	m, p := b.moved()
+	p.Stop()
+	b.provider(b.old)
+	m.awaitOld(unserved(b.new))
+	m.requireForget(OldSocketsForgotten)
+}
+
 func TestUnreadableFileIsKeptAndReported(t *testing.T) {
 	t.Parallel()
 	for name, text := range map[string]string{"damaged": `{"version":1,"da`, "later": `{"version":2,"data":{}}`} {
