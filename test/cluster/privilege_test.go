@@ -93,7 +93,7 @@ func (s apiSocket) refusal(token string, w write) string {
 	if response.StatusCode < http.StatusMultipleChoices {
 		return ""
 	}
-	// The monitor takes some other statuses to mean that the pod has gone.
+	// Any other status is a fault in the request, or in one of the policy's expressions.
 	require.Equal(s, http.StatusForbidden, response.StatusCode, "%v: %s", w, body)
 	var status metav1.Status
 	require.NoError(s, json.Unmarshal(body, &status))
@@ -110,7 +110,7 @@ func (l lab) token(pod string) string {
 }
 
 func writesAreConfinedToTheTokensNode(l lab) {
-	values := []string{"eviction.enabled=true"}
+	values := []string{"eviction.enabled=true", "nodeCondition.enabled=true"}
 	l.installRepairing(values...)
 	l.kubectl("apply", "-f", "testdata/other-node.yaml")
 	defer l.kubectl("delete", "-f", "testdata/other-node.yaml", "--force")
@@ -170,6 +170,10 @@ func writesAreConfinedToTheTokensNode(l lab) {
 			assert.Contains(l, refusal, c.refusal, c.write)
 		}
 	}
+	// The monitor tells a pod that has been replaced from a refusal by this field.
+	_, err := l.node("kubectl", "patch", "pod", "spare", "--subresource=status", "-p", `{"metadata":{"uid":"earlier"}}`)
+	assert.ErrorContains(l, err, "metadata.uid: Invalid value")
+
 	// Someone else's eviction, as by "kubectl drain", is left alone.
 	l.must(l.command(eviction("spare", "").body, "./kube-lab", "exec", l.dir,
 		"kubectl", "create", "--raw", "/api/v1/namespaces/default/pods/spare/eviction?dryRun=All", "-f", "-"))

@@ -17,14 +17,3 @@ apiVersion: v1
 kind: Pod
 metadata: {name: unscheduled}
 spec: {schedulerName: none, containers: [{name: app, image: "testbed:dev"}]}
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRole
-metadata: {name: node-status}
-rules: [{apiGroups: [""], resources: [nodes/status], verbs: [patch]}]
----
-apiVersion: rbac.authorization.k8s.io/v1
-kind: ClusterRoleBinding
-metadata: {name: node-status}
-roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: node-status}
-subjects: [{kind: ServiceAccount, name: csi-medic, namespace: kube-system}]
