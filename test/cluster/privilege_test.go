@@ -22,7 +22,8 @@ import (
 func secretsAreGrantedByName(l lab) {
 	l.install("heal={plain,full,proxied}", "secrets={default/stage}")
 	l.ctl("plain", "kill", "locked")
-	assert.Contains(l, awaitEvent[event.RemountFailed](l, "locked").Error, `secrets "publish" is forbidden`)
+	// A grant restarts no monitor, so its log may hold an earlier step's failures too.
+	awaitEvent(l, "locked", func(e event.RemountFailed) bool { return strings.Contains(e.Error, `secrets "publish" is forbidden`) })
 
 	l.install("heal={plain,full,proxied}", "secrets={default/stage,default/publish}")
 	l.awaitWritable("locked")
