@@ -30,6 +30,7 @@ func TestSecretsAreGrantedByName(t *testing.T) {
 	assert.Len(t, objects[rbacv1.RoleBinding](t, rendered, "RoleBinding"), 3)
 
 	assert.Empty(t, objects[rbacv1.Role](t, render(t, grants), "Role"), "a monitor that only reports needs no Secret")
+	assert.Empty(t, objects[rbacv1.Role](t, render(t, "--set=heal={d},secrets={}"), "Role"), "the README's command, for a driver with no Secret")
 }
 
 func TestAdmissionPolicyComesWhereTheClusterHasIt(t *testing.T) {

@@ -46,7 +46,8 @@ subjects:
 {{/* The names of the Secrets that may be read, by namespace, as JSON. An empty list stands for all. */}}
 {{- define "csi-medic.secrets" -}}
 {{- $names := dict }}
-{{- range .Values.secrets }}
+{{- /* Helm reads --set 'secrets={}' as a list of one empty string. */}}
+{{- range .Values.secrets | default list | compact }}
 {{- $namespace := dir . }}
 {{- $_ := set $names $namespace (append (get $names $namespace | default list) (base .)) }}
 {{- end }}
