@@ -17,9 +17,10 @@ import (
 
 // The nodes that are measured.
 var (
-	small  = size{2, 20, 3}
-	medium = size{20, 200, 25}
-	full   = size{200, 2000, 250}
+	small   = size{2, 20, 3}
+	medium  = size{20, 200, 25}
+	full    = size{200, 2000, 250}
+	tenfold = size{2000, 20_000, 250}
 )
 
 func main() {
@@ -55,6 +56,11 @@ func main() {
 			{"idle-200", func(t node.T) { measureIdle(t, medium) }},
 			{"idle-2000", func(t node.T) { measureIdle(t, full) }},
 			{"restart", measureDriverRestart},
+			{"size-cpu", measureRepairCPU},
+			{"size-unnamed", measureUnnamed},
+			{"size-open-files", measureOpenFiles},
+			{"size-namespaces", measureNamespaces},
+			{"size-all-killed", func(t node.T) { measureAllKilled(t, tenfold) }},
 			{"churn", measureChurn},
 			{"hung", measureHung},
 			{"cluster-status", measureClusterStatus},

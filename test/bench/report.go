@@ -53,6 +53,7 @@ type cost struct {
 	cpu      time.Duration
 	threads  int
 	rss, pss float64 // MiB; PSS counts once the pages that the processes share
+	peak     float64 // the sum of each process's highest RSS
 }
 
 func costOf(m *node.Monitor) (c cost) {
@@ -68,6 +69,7 @@ func costOf(m *node.Monitor) (c cost) {
 		}
 		c.threads += number(dir+"/status", "Threads")
 		c.rss += float64(number(dir+"/smaps_rollup", "Rss")) / 1024
+		c.peak += float64(number(dir+"/status", "VmHWM")) / 1024
 		c.pss += float64(number(dir+"/smaps_rollup", "Pss")) / 1024
 	}
 	return c

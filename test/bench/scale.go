@@ -35,7 +35,6 @@ func measureRepair(t node.T, s size) {
 	}
 	compare("daemon killed -> the container reads again", ours.readAgain, "the driver's first stage and publish", floor, most)
 	row("daemon killed -> VolumeRecovered", "%v", ours.verified)
-	row("the monitor's CPU for one repair", "%v", f.repairCPU(3))
 	row("daemon killed -> VolumeUnhealthy", "%v", ours.noticed)
 
 	polled := f.killUnderPolling()
