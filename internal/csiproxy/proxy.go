@@ -30,6 +30,7 @@ type Options struct {
 	Address, Listen string
 	// Driver is a client cache for Address. It must run for longer than the proxy.
 	Driver   *clients.Cache
+	Budget   *forward.Budget
 	StateDir string
 	Events   event.Sink
 	// Identified is called when the driver's name is first known, and when it changes.
@@ -39,6 +40,7 @@ type Options struct {
 // Proxy serves one driver's CSI endpoint.
 type Proxy struct {
 	driver   *clients.Cache
+	budget   *forward.Budget
 	listener *socket.Listener
 	node     *intercept.Node
 }
@@ -69,7 +71,7 @@ func New(opts Options) (*Proxy, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Proxy{driver: opts.Driver, listener: listener, node: node}, nil
+	return &Proxy{driver: opts.Driver, budget: opts.Budget, listener: listener, node: node}, nil
 }
 
 func socketPath(address string) (string, error) {
@@ -104,7 +106,7 @@ func (p *Proxy) Requests(ctx context.Context, v volume.Volume) (volume.Requests,
 
 // Run serves until ctx ends, and tells volumes of kubelet's calls.
 func (p *Proxy) Run(ctx context.Context, volumes *registry.Volumes, route intercept.Router) error {
-	server := forward.NewServer(forward.Options{Connect: p.connect, Unary: p.node.Handlers()})
+	server := forward.NewServer(forward.Options{Connect: p.connect, Unary: p.node.Handlers(), Budget: p.budget})
 	ctx, cancel := context.WithCancel(ctx)
 	serving, drained := context.WithCancel(context.WithoutCancel(ctx))
 	var running sync.WaitGroup

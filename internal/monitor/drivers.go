@@ -40,7 +40,7 @@ func (b *builder) addProxy() (driverAccess, error) {
 	options.OnAnswer = answered.publish
 	driver := clients.NewDriver(b.opts.CSIAddress, options)
 	proxy, err := csiproxy.New(csiproxy.Options{
-		Address: b.opts.CSIAddress, Listen: b.opts.CSIListen, Driver: driver, StateDir: b.opts.StateDir,
+		Address: b.opts.CSIAddress, Listen: b.opts.CSIListen, Driver: driver, Budget: &b.budget, StateDir: b.opts.StateDir,
 		Events: b.emit, Identified: identified.publish,
 	})
 	if err != nil {

@@ -115,6 +115,11 @@ func TestFloodOfRequestsFitsUnderTheMemoryCap(t *testing.T) {
 	node.Eventually(t, "the refusals", func() bool {
 		return throughProxy.refused.Load() >= large-forward.MaxBytes>>20 && throughRelay.refused.Load() == tooMany
 	})
+	_, err := relayed.Version(t.Context(), &v1alpha1.VersionRequest{})
+	assert.ErrorContains(t, err, "calls are under way")
+	_, other := b.relayedProvider("other")
+	_, err = other.Mount(t.Context(), &v1alpha1.MountRequest{Secrets: strings.Repeat("s", 2<<20)})
+	assert.ErrorContains(t, err, "no room", "the proxy and the relay have one budget")
 	b.app() // kubelet's usual calls pass meanwhile
 
 	b.driver.Clear()
