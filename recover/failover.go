@@ -1,13 +1,16 @@
 package recover
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/mount"
 	"github.com/csi-medic/csi-medic/recover/internal/journal"
 	"github.com/csi-medic/csi-medic/recover/internal/remount"
@@ -166,8 +169,13 @@ func noServer(hung volume.Mount, refusals []string) *Skip {
 }
 
 func answers(ctx context.Context, address string) error {
-	conn, err := (&net.Dialer{Timeout: dialTimeout}).DialContext(ctx, "tcp", address)
+	// No deadline, which would run out while this process is stopped.
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	defer awake.AfterFunc(dialTimeout, func() { fail(os.ErrDeadlineExceeded) }).Stop()
+	conn, err := (&net.Dialer{}).DialContext(ctx, "tcp", address)
 	if err != nil {
+		err = cmp.Or(context.Cause(ctx), err)
 		return fmt.Errorf("%s does not answer: %w", address, err)
 	}
 	return conn.Close()
