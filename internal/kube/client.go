@@ -107,9 +107,10 @@ func (c *Client) Request(p Permission, name string) *rest.Request {
 	return r
 }
 
-// Get reads one object.
+// Get reads one object. A repair waits for it, so it asks for the encoding that costs both sides least.
 func (c *Client) Get(ctx context.Context, p Permission, name string, into runtime.Object) error {
-	return p.Explain(name, c.Request(p, name).Timeout(CallTimeout).Do(ctx).Into(into))
+	request := c.Request(p, name).SetHeader("Accept", runtime.ContentTypeProtobuf+", "+runtime.ContentTypeJSON)
+	return p.Explain(name, request.Timeout(CallTimeout).Do(ctx).Into(into))
 }
 
 // Create posts an object. It takes a name only for a subresource.

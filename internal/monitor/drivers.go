@@ -78,6 +78,7 @@ func (b *builder) addRegisteredDrivers(api *cluster) (driverAccess, error) {
 	}
 	source := requests.Source{
 		Client: api.client, Pods: api.pods, KubeletDir: kubeletDir, Capabilities: requests.AskDrivers(drivers), Policy: b.policy,
+		Drivers: &requests.DriverReads{},
 	}
 	return driverAccess{
 		mounter: repair.ThroughDriver(drivers, source.Requests),

@@ -26,6 +26,8 @@ const (
 	maxNotices = 1024
 	// noticeLife is how long the API server would have kept the Event.
 	noticeLife = time.Hour
+	// headStart lets a repair's calls go first. It also reads the PersistentVolume, which an Event on a claim needs.
+	headStart = 100 * time.Millisecond
 	// drainTime is what the last Events get when the monitor stops.
 	drainTime = time.Second
 	// An Event is set aside, and others overtake it, when it has failed orderedTries times, or taken slowFailure to fail.
@@ -73,7 +75,7 @@ func (r *Recorder) Observe(e event.Event) {
 		id := volume.ID{Driver: n.subject.Driver, Handle: n.subject.Handle}
 		r.pending[id] = append(r.pending[id], &n)
 		r.count++
-		r.queue.Add(id)
+		r.queue.AddAfter(id, headStart)
 	}
 }
 
