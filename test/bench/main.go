@@ -35,6 +35,7 @@ func main() {
 		fmt.Fprintln(os.Stderr, "-only:", err)
 		os.Exit(2)
 	}
+	sandbox.Offline() // some figures start servers
 	node.Main(func(t node.T) {
 		sandbox.NeedFUSE(t)
 		var uname unix.Utsname
@@ -55,6 +56,9 @@ func main() {
 			{"idle-20", func(t node.T) { measureIdle(t, small) }},
 			{"idle-200", func(t node.T) { measureIdle(t, medium) }},
 			{"idle-2000", func(t node.T) { measureIdle(t, full) }},
+			{"daemonset-repair", measureDaemonSetRepair},
+			{"daemonset-calls", measureDaemonSetCalls},
+			{"memory-cap", measureLimits},
 			{"restart", measureDriverRestart},
 			{"size-cpu", measureRepairCPU},
 			{"size-unnamed", measureUnnamed},

@@ -14,6 +14,12 @@ const offlineEnv = "CSI_MEDIC_SANDBOX_OFFLINE"
 // MainOffline is Main with a network namespace that has loopback alone, for
 // tests that start servers and their clients. It needs root.
 func MainOffline(m *testing.M) {
+	Offline()
+	Main(m)
+}
+
+// Offline gives the sandbox that this goroutine goes on to start a network namespace that has loopback alone.
+func Offline() {
 	if os.Getenv(stageEnv) == "" && !Active() {
 		// The namespace is this thread's, and the sandbox is started from it.
 		runtime.LockOSThread()
@@ -21,7 +27,6 @@ func MainOffline(m *testing.M) {
 			warn(err)
 		}
 	}
-	Main(m)
 }
 
 // NeedOffline stops a test that shares the machine's network.
