@@ -3,6 +3,7 @@ package probechild
 import (
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strconv"
 	"strings"
@@ -31,13 +32,36 @@ func escape() {
 	for deadline := time.Now().Add(escapeAfter); len(stuck) > 0 && time.Now().Before(deadline); stuck = children() {
 		time.Sleep(5 * time.Millisecond)
 	}
-	for _, pid := range slices.DeleteFunc(stuck, func(pid string) bool { return !killed(pid) }) {
-		// A container's own /sys/fs/cgroup may show only its subtree. Version 1 has a root for each controller.
-		roots := []string{"/proc/1/root/sys/fs/cgroup/cgroup.procs"}
-		if _, err := os.Stat(roots[0]); err != nil {
-			roots, _ = filepath.Glob("/proc/1/root/sys/fs/cgroup/*/cgroup.procs")
-		}
-		for _, root := range roots {
+	if stuck = slices.DeleteFunc(stuck, func(pid string) bool { return !killed(pid) }); len(stuck) == 0 {
+		return
+	}
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		runtime.LockOSThread() // never unlocked, so that the thread ends with the namespace that it joins
+		joinNodesCgroupNamespace()
+		moveToRootCgroup(stuck)
+	}()
+	<-done
+}
+
+// joinNodesCgroupNamespace is for a container that is not privileged, which under cgroup v2 has a cgroup
+// namespace of its own. With systemd's nsdelegate, no thread in there may move a process out of it.
+func joinNodesCgroupNamespace() {
+	if node, err := os.Open("/proc/1/ns/cgroup"); err == nil {
+		defer node.Close()
+		_ = unix.Setns(int(node.Fd()), unix.CLONE_NEWCGROUP)
+	}
+}
+
+func moveToRootCgroup(pids []string) {
+	// A container's own /sys/fs/cgroup may show only its subtree. Version 1 has a root for each controller.
+	roots := []string{"/proc/1/root/sys/fs/cgroup/cgroup.procs"}
+	if _, err := os.Stat(roots[0]); err != nil {
+		roots, _ = filepath.Glob("/proc/1/root/sys/fs/cgroup/*/cgroup.procs")
+	}
+	for _, root := range roots {
+		for _, pid := range pids {
 			_ = os.WriteFile(root, []byte(pid), 0)
 		}
 	}
