@@ -115,13 +115,14 @@ func (b *bed) notHeld(v *node.Volume, cause event.Cause) event.VolumeNotHeld {
 }
 
 // waitsForFUSE matches where in the kernel a thread sleeps for an answer, or for a page that is being read.
+// It is for the stack, since wchan reads 0 on Linux 5.10.
 var waitsForFUSE = regexp.MustCompile("request_wait|fuse_|folio_wait|wait_on_page")
 
 // waiting starts a call of a container's, and returns once that waits for a FUSE request.
 func waiting(t *testing.T, c *node.Container, call func() error) <-chan error {
 	t.Helper()
 	count := func() (threads int) {
-		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/wchan", c.PID()))
+		files, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/stack", c.PID()))
 		for _, file := range files {
 			if where, _ := os.ReadFile(file); waitsForFUSE.Match(where) {
 				threads++

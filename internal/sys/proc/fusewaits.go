@@ -26,6 +26,11 @@ func Threads(pid int) (threads []Thread) {
 
 func (t Thread) read(name string) string { return read(t.PID, "task/"+strconv.Itoa(t.ID)+"/"+name) }
 
+func (t Thread) state() string {
+	stat := t.read("stat")
+	return stat[strings.LastIndexByte(stat, ')')+1:]
+}
+
 // Activity is what a thread is doing, as far as FUSE goes.
 type Activity int
 
@@ -38,8 +43,7 @@ const (
 
 // Activity does not tell which filesystem the thread waits for.
 func (t Thread) Activity() Activity {
-	stat := t.read("stat")
-	switch state := stat[strings.LastIndexByte(stat, ')')+1:]; {
+	switch state := t.state(); {
 	case strings.HasPrefix(state, " R"):
 		return Running
 	case strings.HasPrefix(state, " D"):
@@ -47,7 +51,11 @@ func (t Thread) Activity() Activity {
 	case !strings.HasPrefix(state, " S"):
 		return Elsewhere
 	}
-	switch where := t.read("wchan"); {
+	where := t.read("wchan")
+	if where == "0" && strings.HasPrefix(t.state(), " S") { // on Linux 5.10 it reads 0 for every thread
+		where = t.read("stack")
+	}
+	switch {
 	case where == "0": // it has been woken since
 		return Running
 	case containsAny(where, "request_wait_answer", "fuse_") && !strings.Contains(where, "fuse_dev"): // the last is where daemons wait
