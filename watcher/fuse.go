@@ -147,7 +147,7 @@ func (w *fuseWatch) findDaemons() (newNode bool) {
 	return newNode
 }
 
-// follow starts to wait for the exit of handle's process, if its filesystem is known.
+// follow starts to wait for the exit of handle's process, if its filesystem is known, or its close cannot be watched.
 func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
 	// The pidfd comes first: if the handle is still there afterwards, the PID was not reused.
 	fd, err := unix.PidfdOpen(handle.PID, 0)
@@ -157,13 +157,14 @@ func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
 	_ = unix.SetNonblock(fd, true) // so that Go's poller takes it
 	pidfd := os.NewFile(uintptr(fd), "pidfd")
 	device, known := handle.Device()
+	unwatched := !known && !mayWatch(handle.Path())
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if known {
 		w.handles[handle] = device
 	}
-	if !known || w.exits[handle.PID] != nil {
+	if (!known && !unwatched) || w.exits[handle.PID] != nil {
 		_ = pidfd.Close()
 		return known
 	}
@@ -176,6 +177,9 @@ func (w *fuseWatch) follow(handle proc.FUSEHandle) bool {
 		w.mu.Unlock()
 		_ = pidfd.Close()
 		w.ended(handle.PID)
+		if unwatched {
+			w.give(w.unfollowed())
+		}
 		if err != nil {
 			w.fail(err)
 		}

@@ -41,6 +41,10 @@ func (n *fuseNodes) watch(path string) (added bool, err error) {
 	return added, nil
 }
 
+// mayWatch is false in a container that is not privileged. inotify needs the
+// right to read the device, which that container's cgroup denies even to root.
+func mayWatch(path string) bool { return !errors.Is(unix.Access(path, unix.R_OK), unix.EPERM) }
+
 // watchContainer watches the /dev/fuse that pid would open. The lookup asks
 // no server, because the process's root may be a hung volume.
 func (n *fuseNodes) watchContainer(pid int) (added bool, err error) {
