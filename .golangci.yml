@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [cluster, nfs, real]
+  build-tags: [cluster, kernels, nfs, real]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, durationcheck, errorlint, misspell, nolintlint, revive, unconvert, unparam, usestdlibvars, wastedassign]

@@ -11,25 +11,20 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// clone returns a detached copy of the source, with the bind's flags.
+// clone returns a detached copy of the source.
 func (b Bind) clone(testbed string) (int, error) {
 	tree, err := unix.OpenTree(unix.AT_FDCWD, b.Source, unix.OPEN_TREE_CLONE|unix.OPEN_TREE_CLOEXEC|unix.AT_RECURSIVE)
+	if err != nil || !b.IDMapped {
+		return tree, err
+	}
+	namespace, err := userNamespace(testbed)
 	if err != nil {
-		return 0, err
+		return 0, fmt.Errorf("making a user namespace: %w", err)
 	}
-	attr := b.attributes()
-	if b.IDMapped {
-		namespace, err := userNamespace(testbed)
-		if err != nil {
-			return 0, fmt.Errorf("making a user namespace: %w", err)
-		}
-		attr.Attr_set |= unix.MOUNT_ATTR_IDMAP
-		attr.Userns_fd = uint64(namespace)
-	}
-	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, attr)
+	return tree, unix.MountSetattr(tree, "", unix.AT_EMPTY_PATH, &unix.MountAttr{Attr_set: unix.MOUNT_ATTR_IDMAP, Userns_fd: uint64(namespace)})
 }
 
-// attach puts a clone in its place under root, and closes it.
+// attach puts a clone in its place under root, with the bind's flags, and closes it.
 func (b Bind) attach(tree int, root string) error {
 	defer func() { _ = unix.Close(tree) }()
 	source := unix.Stat_t{Mode: unix.S_IFDIR}
@@ -44,6 +39,11 @@ func (b Bind) attach(tree int, root string) error {
 	}
 	if err := unix.MoveMount(tree, "", unix.AT_FDCWD, path, unix.MOVE_MOUNT_F_EMPTY_PATH); err != nil {
 		return err
+	}
+	if flags := b.flags(); flags != 0 { // as runc does, which works before Linux 5.12 too
+		if err := unix.Mount("", path, "", unix.MS_REMOUNT|unix.MS_BIND|flags, ""); err != nil {
+			return err
+		}
 	}
 	return unix.Mount("", path, "", unix.MS_REC|b.Propagation.flag(), "")
 }

@@ -58,22 +58,15 @@ const (
 	Bidirectional
 )
 
-func (o Options) attributes() *unix.MountAttr {
-	var attr unix.MountAttr
-	var all uint64
-	for flag, set := range map[uint64]bool{
-		unix.MOUNT_ATTR_RDONLY: o.ReadOnly, unix.MOUNT_ATTR_NOSUID: o.NoSuid,
-		unix.MOUNT_ATTR_NODEV: o.NoDev, unix.MOUNT_ATTR_NOEXEC: o.NoExec,
+func (o Options) flags() (flags uintptr) {
+	for flag, set := range map[uintptr]bool{
+		unix.MS_RDONLY: o.ReadOnly, unix.MS_NOSUID: o.NoSuid, unix.MS_NODEV: o.NoDev, unix.MS_NOEXEC: o.NoExec,
 	} {
-		all |= flag
 		if set {
-			attr.Attr_set |= flag
+			flags |= flag
 		}
 	}
-	if attr.Attr_set != 0 {
-		attr.Attr_clr = all &^ attr.Attr_set
-	}
-	return &attr
+	return flags
 }
 
 func (p Propagation) flag() uintptr {
