@@ -282,7 +282,7 @@ func TestAnnotationIsNotFollowedWhereRepairsAreNotOurs(t *testing.T) {
 	})
 }
 
-func TestIgnoredOpenFilesShowOnlyInStatus(t *testing.T) {
+func TestIgnoredOpenFilesAreLoggedOnceAndNeedNoRestart(t *testing.T) {
 	b := newAnnotatedBed(t, "ignore", node.Cgroupfs, func(b *annotatedBed) {
 		b.spec.Spec.ReadinessGates = []corev1.PodReadinessGate{{ConditionType: pods.ConditionType}}
 	})
@@ -293,9 +293,11 @@ func TestIgnoredOpenFilesShowOnlyInStatus(t *testing.T) {
 	assert.Contains(t, b.command("check"), "OK:")
 	assert.Empty(t, node.All[event.PodRestartNeeded](m))
 	assert.Empty(t, b.Answered("/eviction"))
+	assert.Contains(t, node.AwaitCount[event.OpenFilesIgnored](m, 1)[0].Detail, "/data/")
 
 	b.annotate("")
 	node.AwaitCount[event.PodRestartNeeded](m, 1)
+	assert.Len(t, node.All[event.OpenFilesIgnored](m), 1)
 }
 
 func TestWrongValueGivesOneEventOnThePodAndNothingElse(t *testing.T) {

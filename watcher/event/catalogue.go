@@ -21,7 +21,7 @@ func Catalogue() []Event {
 		VolumeUnhealthy{}, VolumeRecovered{}, VolumeRemoved{}, RepairSkipped{}, RemountFailed{},
 		VolumeFailedOver{}, PodRestartNeeded{}, RecoveryStalled{}, FilesLeftBehind{}, PodEvicted{},
 		VolumeUnknown{}, WritesMayBeLost{}, PodRecovered{}, PodRemoved{}, VolumeNotHeld{},
-		ContainerSignaled{}, ContainerStopping{}, ContainerKilled{}, AnnotationRejected{}, VolumeSplit{},
+		ContainerSignaled{}, ContainerStopping{}, ContainerKilled{}, OpenFilesIgnored{}, AnnotationRejected{}, VolumeSplit{},
 	}
 }
 

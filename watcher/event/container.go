@@ -21,6 +21,12 @@ type ContainerKilled struct {
 	Container string `json:"container"`
 }
 
+// OpenFilesIgnored says, once in an outage, that the one pod in Pods keeps files on the old mount, and that its annotation calls that harmless.
+type OpenFilesIgnored struct {
+	Volume
+	Detail string `json:"detail"`
+}
+
 // AnnotationRejected says, once for each value, that the one pod in Pods has an annotation that makes no sense.
 type AnnotationRejected struct {
 	Volume
@@ -38,6 +44,11 @@ func (ContainerStopping) Summary() string {
 
 // Summary implements Event.
 func (ContainerKilled) Summary() string { return "Container did not stop in time, and was killed" }
+
+// Summary implements Event.
+func (OpenFilesIgnored) Summary() string {
+	return "Pod keeps files on the old mount, and says that it copes"
+}
 
 // Summary implements Event.
 func (AnnotationRejected) Summary() string { return "Pod's annotation is wrong, and has no effect" }

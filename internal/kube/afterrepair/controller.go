@@ -168,6 +168,7 @@ func (c *Controller) reconcile(uid string) (again bool, err error) {
 	err = t.take()
 	c.noteFailed(uid, t.failed)
 	c.explain(p, t.refusals)
+	c.noteIgnored(p, t.volumes)
 	return t.again, err
 }
 
@@ -227,6 +228,17 @@ func (c *Controller) explain(p *pods.Pod, refusals []refusal) {
 				Volume: r.subject, Cause: event.AfterRepairRefused,
 				Detail: fmt.Sprintf("the annotation %s of pod %s/%s is not followed: %s", pods.AfterRepairAnnotation, p.Namespace, p.Name, r.why),
 			})
+		}
+	}
+}
+
+// noteIgnored logs the act that is none, once in an outage.
+func (c *Controller) noteIgnored(p *pods.Pod, volumes []volume.Volume) {
+	for _, v := range volumes {
+		for _, m := range v.Mounts {
+			if m.Pod.UID == p.UID && m.Pod.Fault.Ignored && c.isNew(p.UID, refusal{subject: subjectOf(v, m, p)}) {
+				c.opts.Events.Emit(event.OpenFilesIgnored{Volume: subjectOf(v, m, p), Detail: m.Pod.Fault.Detail})
+			}
 		}
 	}
 }
