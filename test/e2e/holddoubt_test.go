@@ -190,3 +190,58 @@ func TestWriterThatWasClosingBesideAnAppenderIsToldOfItsLoss(t *testing.T) {
 		})
 	}
 }
+
+// The readers share one handle, which is closed with the first of them, and the daemon opens by name.
+func TestReaderIsNotGivenTheFileThatReplacedItsOwn(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{})
+	v, _, stayer := b.app()
+	leaver := stayer.Exec()
+	require.NoError(t, errors.Join(stayer.Open("/data/file"), leaver.Open("/data/file")))
+	b.killHeld(v)
+	v.Seed("next", "ANOTHER")
+	require.NoError(t, os.Rename(v.Backing+"/next", v.Backing+"/file"))
+	flushes := v.Stats().Ops[filesystem.Flush]
+	require.NoError(t, leaver.Close("/data/file"))
+	node.Eventually(t, "the handle to be closed", func() bool { return v.Stats().Ops[filesystem.Flush] > flushes })
+
+	got, err := stayer.ReadHeld("/data/file")
+	assert.ErrorIs(t, err, unix.ESTALE, "it read %q", got)
+}
+
+func TestWorkingDirectoryIsNotExchangedForAnother(t *testing.T) {
+	t.Parallel()
+	for name, displace := range map[string]func(*node.Container) error{
+		"renamed": func(c *node.Container) error { return c.Rename("/data/dir", "/data/old") },
+		"removed": func(c *node.Container) error { return errors.Join(c.Remove("/data/dir/file"), c.Remove("/data/dir")) },
+	} {
+		t.Run(name, func(t *testing.T) {
+			b := newHoldingBed(t, driver.Config{})
+			v, _, c := b.app()
+			require.NoError(t, c.Chdir("/data/dir"))
+			b.killHeld(v)
+			require.NoError(t, errors.Join(displace(c), c.Mkdir("/data/dir"), c.Write("/data/dir/file", "another's")))
+
+			assert.ErrorIs(t, c.Remove("file"), unix.ESTALE)
+			assert.Empty(t, b.killHeld(v).Pods)
+			assert.ErrorIs(t, c.Remove("file"), unix.ESTALE)
+			reads(t, c, "/data/dir/file", "another's")
+		})
+	}
+}
+
+// Without leases, nothing shows that a descriptor which is being closed was a writer's.
+func TestCloseIsDoubtedWhereWritersCannotBeSeen(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{}, func(t *testing.T) {
+		filter(t, unix.SYS_FCNTL, 1, unix.F_SETLEASE, unix.SECCOMP_RET_ERRNO|uint32(unix.EINVAL), unix.SECCOMP_RET_ALLOW)
+	})
+	v, _, reader := b.app()
+	closer := reader.Exec()
+	require.NoError(t, errors.Join(reader.Open("/data/file"), closer.OpenWritable("/data/file")))
+	v.SetFaults(filesystem.Faults{LoseWrites: true})
+	require.NoError(t, closer.WriteHeld("/data/file", "lost"))
+
+	notice := b.killUnnoticed(v)
+	closing := waiting(t, closer, func() error { return closer.Close("/data/file") })
+	notice()
+	assert.ErrorIs(t, resultOf(t, closing), unix.EIO)
+}

@@ -190,3 +190,56 @@ func TestMonitorKeepsNoProcessOrDescriptorOnceTheLastVolumeHasGone(t *testing.T)
 	}
 	require.EventuallyWithT(t, func(c *assert.CollectT) { assert.LessOrEqual(c, b.monitor.Descriptors(), before) }, node.WaitLimit, 20*time.Millisecond)
 }
+
+func TestSharedWritableMappingIsNotCarriedOn(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{})
+	v, pod, c := b.app()
+	reader := c.Exec()
+	require.NoError(t, errors.Join(reader.Open("/data/file"), c.Map("/data/file"), c.WriteHeld("/data/file", "lost")))
+	b.killHeld(v)
+	assert.ErrorIs(t, reader.SyncHeld("/data/file"), unix.EIO)
+	b.restartNeeded(pod, event.OpenFiles)
+}
+
+func TestVolumeThatIsPublishedReadOnlyIsHeld(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{Mode: driver.Direct})
+	v := b.volume()
+	pod := b.NewPod()
+	pod.Publish(v, node.Claim{ReadOnly: true})
+	c := pod.Start(node.Mount{Volume: v, Path: "/data"})
+	require.NoError(t, errors.Join(c.Open("/data/file"), c.Chdir("/data/dir")))
+	assert.Equal(t, []string{pod.UID}, b.killHeld(v).Pods)
+	readsHeld(t, c, "/data/file", "root")
+	reads(t, c, "file", "sub")
+	assert.ErrorIs(t, c.Write("file", ""), unix.EROFS)
+}
+
+func TestSyncThroughAReadersDescriptorReachesTheNewDaemon(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{})
+	v, _, c := b.app()
+	require.NoError(t, c.Open("/data/file"))
+	b.killHeld(v)
+	before := v.Stats().Ops[filesystem.Flush]
+	require.NoError(t, c.SyncHeld("/data/file"))
+	assert.Greater(t, v.Stats().Ops[filesystem.Flush], before)
+}
+
+func TestWorkingDirectoryCanBeLeftWithoutFaccessat2(t *testing.T) {
+	b := newHoldingBed(t, driver.Config{}, func(t *testing.T) { without(t, unix.SYS_FACCESSAT2) })
+	v, _, c := b.app()
+	require.NoError(t, c.Chdir("/data"))
+	b.killHeld(v)
+	require.NoError(t, c.Chdir("dir"))
+	reads(t, c, "file", "sub")
+}
+
+func TestDaemonThatAllowsIDMappedMountsIsLetGoAtItsDeath(t *testing.T) {
+	sandbox.NeedKernel(t, 6, 12)
+	b := newHoldingBed(t, driver.Config{})
+	v := b.volumeOf(node.VolumeSpec{Context: map[string]string{driver.KeyIDMap: "true"}})
+	c := b.NewPod(v).Start(node.Mount{Volume: v, Path: "/data"})
+	b.awaitHold(v, volume.Held)
+	v.KillDaemon()
+	assert.Contains(t, b.notHeld(v, event.HoldFailed).Detail, "ID-mapped")
+	eventuallyReads(t, c, "/data/file", "root")
+}

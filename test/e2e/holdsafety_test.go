@@ -53,10 +53,14 @@ func TestWriterIsToldOfWritesThatTheDaemonLost(t *testing.T) {
 	for name, tc := range map[string]struct {
 		open         func(*node.Container, string) error
 		earlierKills int
+		// stat has the kernel take the daemon's size for the file's.
+		stat bool
 	}{
 		"appending":                     {open: (*node.Container).OpenAppending},
 		"in place":                      {open: (*node.Container).OpenWritable},
 		"appending, to the next daemon": {open: (*node.Container).OpenAppending, earlierKills: 1},
+		"appending, and a stat":         {open: (*node.Container).OpenAppending, stat: true},
+		"appending, and a stat, to the next daemon": {open: (*node.Container).OpenAppending, earlierKills: 1, stat: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			b := newHoldingBed(t, driver.Config{})
@@ -67,6 +71,11 @@ func TestWriterIsToldOfWritesThatTheDaemonLost(t *testing.T) {
 			}
 			v.SetFaults(filesystem.Faults{LoseWrites: true})
 			require.NoError(t, c.WriteHeld("/data/file", "lost"))
+			if tc.stat {
+				info, err := c.Stat("/data/file")
+				require.NoError(t, err)
+				require.EqualValues(t, len("root"), info.Size)
+			}
 			b.killHeld(v)
 
 			assert.ErrorIs(t, c.SyncHeld("/data/file"), unix.EIO)

@@ -54,28 +54,38 @@ const (
 type FUSEFile struct {
 	FUSENode
 	Access Access
+	// AppendedTo is the offset of a descriptor that appends, which is where its last write ended.
+	AppendedTo uint64
 }
 
 // FUSEFiles returns all that a process has on one filesystem. As with References, the caller needs a deadline.
 func FUSEFiles(pid int, device uint64) (found []FUSEFile) {
 	thread := liveThread(pid)
-	add := func(link string, access func() Access) {
+	add := func(link string, describe func() FUSEFile) {
 		if node, on, ok := FUSENodeAt(Path(thread, link)); ok && on == device {
-			found = append(found, FUSEFile{node, access()})
+			file := describe()
+			file.FUSENode = node
+			found = append(found, file)
 		}
 	}
 	fds, _ := numbered(Path(thread, "fd"), -1)
 	for _, fd := range fds {
-		add("fd/"+strconv.Itoa(fd), func() Access { return accessOf(read(thread, "fdinfo/"+strconv.Itoa(fd))) })
+		add("fd/"+strconv.Itoa(fd), func() (file FUSEFile) {
+			info := read(thread, "fdinfo/"+strconv.Itoa(fd))
+			if file.Access = accessOf(info); file.Access == Appends {
+				file.AppendedTo, _ = strconv.ParseUint(field(info, "pos"), 10, 64)
+			}
+			return file
+		})
 	}
 	for _, link := range []string{"cwd", "root"} {
-		add(link, func() Access { return Names })
+		add(link, func() FUSEFile { return FUSEFile{Access: Names} })
 	}
 	text, _ := os.ReadFile(Path(thread, "maps"))
 	for m := range mappings(string(text)) {
 		if m.device == device {
-			add(fmt.Sprintf("map_files/%x-%x", m.start, m.end), func() Access {
-				return map[bool]Access{false: Reads, true: Updates}[m.sharedWritable]
+			add(fmt.Sprintf("map_files/%x-%x", m.start, m.end), func() FUSEFile {
+				return FUSEFile{Access: map[bool]Access{false: Reads, true: Updates}[m.sharedWritable]}
 			})
 		}
 	}

@@ -227,8 +227,7 @@ func (h *Holder) offer(c *connection, mounted func(volume.Mount) (uint64, bool))
 		if other := c.volume.on(device); !ok || (other != nil && other.Phase >= server.Orphaned) {
 			continue
 		}
-		if device != c.offered {
-			c.offered = device
+		if c.offered = device; device != c.Successor { // also again, since a mount that had gone can leave its number to the next
 			h.process.Send(child.Command{Op: child.Prepare, ID: c.ID, Path: m.Path, Successor: device, Filesystem: server.Filesystem{Layout: c.layout.Layout}})
 		}
 		return

@@ -47,7 +47,7 @@ func (c call) dispatch() ([]byte, error) {
 	case wire.Setattr:
 		return c.withAttr(c.setattr)
 	case wire.Access:
-		return nil, c.onNode(func(fd int) error { return unix.Faccessat2(fd, "", c.Mode, unix.AT_EMPTY_PATH|unix.AT_EACCESS) })
+		return nil, c.onNode(c.access)
 	case wire.Readlink:
 		return c.fill(unix.PathMax, func(fd int, into []byte) (int, error) { return unix.Readlinkat(fd, "", into) })
 	case wire.Statfs:
@@ -98,6 +98,14 @@ func (c call) onNode(use func(fd int) error) error {
 	}
 	defer found.Close()
 	return c.who.Do(func() error { return with(found, use) })
+}
+
+// access says yes before Linux 5.8, as the kernel does for a daemon that has no answer. Whatever is then tried is still checked.
+func (c call) access(fd int) error {
+	if err := unix.Faccessat2(fd, "", c.Mode, unix.AT_EMPTY_PATH|unix.AT_EACCESS); !errors.Is(err, unix.ENOSYS) {
+		return err
+	}
+	return nil
 }
 
 // after is for a step that follows a change. Its error must not make anyone repeat the request.

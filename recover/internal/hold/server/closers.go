@@ -27,9 +27,9 @@ func (s *Server) noteClosers() {
 	}
 }
 
-// closesUnseen reports whether a request is the flush of a descriptor that the survey could not see, on a file that is carried on for appending.
+// closesUnseen reports whether a request is the flush of a descriptor that the survey could not see, on a file that is carried on and may have had a writer.
 func (s *Server) closesUnseen(p *pending, n *node) bool {
-	if p.Op != wire.Flush || n == nil || n.legacy == nil || n.legacy.access != proc.Appends {
+	if p.Op != wire.Flush || n == nil || n.legacy == nil || (n.legacy.access != proc.Appends && n.legacy.writers != unknown) {
 		return false
 	}
 	// The kernel gives a lock to those who wait for it in turn.

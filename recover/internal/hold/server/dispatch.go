@@ -29,6 +29,11 @@ func (s *Server) receive(message []byte) {
 		reply(nil, unix.EIO)
 	case r.Op == wire.Statx, r.Op == wire.Poll, r.Op == wire.Lseek, r.Op == wire.CopyRange && !r.Resent(), r.Op == wire.CopyRange64 && !r.Resent():
 		reply(nil, unix.ENOSYS) // the kernel then does these by itself, with other requests
+	case r.Op == wire.Statfs && r.Caller.Uid == wire.NoUser:
+		select {
+		case s.anonymous <- struct{}{}:
+		default:
+		}
 	case s.old.owns(&r):
 		reply(s.old.answer(&r))
 	case r.Resent() && r.Changes(): // not ESTALE, after which the kernel would repeat it

@@ -2,6 +2,7 @@ package server
 
 import (
 	"errors"
+	"io"
 	"os"
 	"sync"
 
@@ -66,7 +67,7 @@ func (c call) handleID() uint64 {
 	switch {
 	case c.node.legacy == nil:
 		return c.Handle
-	case c.Op == wire.Read:
+	case c.Op == wire.Read, c.node.legacy.access <= proc.Reads:
 		return legacyReader
 	default:
 		return legacyAppender(c.Handle)
@@ -127,7 +128,7 @@ func (c call) write() ([]byte, error) {
 		if flags&unix.O_APPEND != 0 && !appends { // it would land at the end, whatever its offset
 			return errLost
 		} else if appends {
-			count, err = unix.Pwritev2(fd, [][]byte{c.Data}, c.Offset, unix.RWF_APPEND)
+			count, err = c.node.append(fd, c.Data)
 		} else {
 			count, err = unix.Pwrite(fd, c.Data, c.Offset)
 		}
@@ -136,10 +137,22 @@ func (c call) write() ([]byte, error) {
 	return wire.Encode(fuse.WriteOut{Size: uint32(count)}), err
 }
 
+// append notes where the data ends. The size does not tell, since a stat sets that to what the daemon has stored so far.
+func (n *node) append(fd int, data []byte) (int, error) {
+	const ownOffset = -1
+	count, err := unix.Pwritev2(fd, [][]byte{data}, ownOffset, unix.RWF_APPEND)
+	if end, unseekable := unix.Seek(fd, 0, io.SeekCurrent); err == nil && unseekable == nil {
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		n.appendedTo = uint64(end)
+	}
+	return count, err
+}
+
 // flush passes on the new daemon's answer to a close or an fsync.
 func (c call) flush() error {
 	flushed := func(h *handle) { h.flushed = h.writes }
-	if c.node.legacy != nil && (c.node.legacy.access != proc.Appends || (c.Op == wire.Flush && !c.node.inUse(c.handleID()))) {
+	if c.node.legacy != nil && c.Op == wire.Flush && (c.node.legacy.access != proc.Appends || !c.node.inUse(c.handleID())) {
 		c.node.change(c.handleID(), flushed)
 		_, err := c.node.follow(c.from, c.who) // nothing has been written since, and this finds all that was before
 		return err

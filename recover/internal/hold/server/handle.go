@@ -51,6 +51,21 @@ func (n *node) onlyReads(id uint64) bool {
 	return n.handles[id] != nil && n.handles[id].access() == proc.Reads
 }
 
+// readers returns the handles that are known to be read through.
+func (n *node) readers() (ids []uint64) {
+	if n.legacy != nil && n.legacy.access == proc.Reads {
+		return []uint64{legacyReader}
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for id, h := range n.handles {
+		if h.access() == proc.Reads {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
 // add takes the handle's file over. For a file, pin is an O_PATH descriptor of it, which is taken over too.
 func (n *node) add(id uint64, h *handle, pin *os.File, in *successor) error {
 	n.mu.Lock()
@@ -139,7 +154,16 @@ func (n *node) opened(in *successor, id uint64, who caller.Identity) (file *os.F
 		openers = including(slices.Clone(n.legacy.holders), who)
 	}
 	for _, opener := range openers {
-		if err = opener.Do(func() (err error) { file, err = reopen(pin, h.flags); return err }); !errors.Is(err, unix.EACCES) {
+		err = opener.Do(func() (err error) {
+			if file, err = reopen(pin, h.flags); err == nil && h.access() == proc.Reads {
+				err = n.confirm(file)
+			}
+			return err
+		})
+		if err != nil {
+			closeAside(file)
+		}
+		if !errors.Is(err, unix.EACCES) {
 			break
 		}
 	}

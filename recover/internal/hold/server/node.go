@@ -35,8 +35,14 @@ type node struct {
 
 	mu sync.Mutex
 	// pin is an O_PATH descriptor of an open file, on the mount in.
-	pin     *os.File
-	in      *successor
+	pin *os.File
+	in  *successor
+	// compared is what the file was when it was carried over to that mount.
+	compared fuse.Attr
+	// appendedTo is where the last append that was passed on ended.
+	appendedTo uint64
+	// anchor is an O_PATH descriptor of a directory that a process is in. It shows a rename that did not go through us.
+	anchor  *os.File
 	handles map[uint64]*handle
 	closed  bool
 }
@@ -46,6 +52,7 @@ type legacy struct {
 	attr    fuse.Attr
 	access  proc.Access
 	holders []caller.Identity
+	writers writers
 }
 
 // errLost is answered as EIO or as ESTALE, by what was asked.
@@ -66,6 +73,8 @@ func (n *node) reach(in *successor, who caller.Identity) (*os.File, error) {
 		return nil, err
 	} else if pin != nil {
 		return reopen(pin, unix.O_PATH)
+	} else if n.displaced() {
+		return nil, unix.ESTALE
 	}
 	return n.find(in, n.table.nameOf(n), who)
 }
@@ -111,12 +120,11 @@ func (n *node) followHolders(to *successor) {
 		return
 	}
 	if n.kind != unix.S_IFREG {
-		found, err := n.find(to, n.table.nameOf(n), to.owner)
-		if closeAside(found); errors.Is(err, unix.ESTALE) && !saysNothing(err) && !to.dead.Load() {
-			_ = n.lose()
+		n.anchorIn(to)
+	} else if _, err := n.follow(to, users[0]); err == nil {
+		for _, id := range n.readers() { // most daemons open by name, and keep a file that is replaced only if it is open
+			_, _, _ = n.opened(to, id, users[0])
 		}
-	} else if _, err := n.follow(to, users[0]); err == nil && n.legacy != nil && n.legacy.access == proc.Reads {
-		_, _, _ = n.opened(to, legacyReader, users[0]) // some daemons keep a file that is removed only if it is open
 	}
 }
 
@@ -158,7 +166,7 @@ func (n *node) follow(to *successor, who caller.Identity) (*os.File, error) {
 		return nil, os.ErrClosed // the request began before the last repair
 	}
 	access, users := n.users()
-	found, at, err := n.compare(pin, to, access, including(slices.Clone(users), who))
+	found, now, err := n.compare(pin, to, access, including(slices.Clone(users), who))
 	if saysNothing(err) {
 		return nil, err
 	} else if err != nil && to.dead.Load() {
@@ -166,7 +174,6 @@ func (n *node) follow(to *successor, who caller.Identity) (*os.File, error) {
 	} else if err != nil {
 		return nil, n.lose()
 	}
-	n.table.rename(n, at)
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	if n.closed {
@@ -174,14 +181,15 @@ func (n *node) follow(to *successor, who caller.Identity) (*os.File, error) {
 		return nil, errLost
 	}
 	n.closeFiles()
-	n.pin, n.in = found, to
+	n.pin, n.in, n.compared = found, to, now
 	return found, nil
 }
 
 // compare finds the file in a new mount. pin is where it was in the last one, or nil if that was the dead daemon's.
-func (n *node) compare(pin *os.File, to *successor, access proc.Access, users []caller.Identity) (found *os.File, at name, err error) {
-	var was, now fuse.Attr
-	if at = n.table.nameOf(n); pin == nil {
+func (n *node) compare(pin *os.File, to *successor, access proc.Access, users []caller.Identity) (found *os.File, now fuse.Attr, err error) {
+	var was fuse.Attr
+	at := n.table.nameOf(n)
+	if pin == nil {
 		was = n.legacy.attr
 	} else if err := to.owner.Do(func() error {
 		return with(pin, func(fd int) (err error) {
@@ -190,10 +198,10 @@ func (n *node) compare(pin *os.File, to *successor, access proc.Access, users []
 			return err
 		})
 	}); err != nil {
-		return nil, at, err
+		return nil, now, err
 	}
 	if access == proc.Updates {
-		return nil, at, errLost
+		return nil, now, errLost
 	}
 	n.table.rename(n, at)
 	for _, who := range users {
@@ -204,22 +212,41 @@ func (n *node) compare(pin *os.File, to *successor, access proc.Access, users []
 		}
 		break
 	}
+	n.mu.Lock()
+	appendedTo := n.appendedTo
+	n.mu.Unlock()
 	// An append changes the time, and the kernel does not learn the new one.
-	if err == nil && (now.Size != was.Size || (access != proc.Appends && (now.Mtime != was.Mtime || now.Mtimensec != was.Mtimensec))) {
+	if err == nil && (now.Size != was.Size || now.Size < appendedTo || (access != proc.Appends && !sameTime(was, now))) {
 		err = errLost
 	}
 	if err != nil {
 		closeAside(found)
-		return nil, at, err
+		return nil, now, err
 	}
-	return found, n.table.nameOf(n), nil
+	return found, now, nil
+}
+
+func sameTime(a, b fuse.Attr) bool { return a.Mtime == b.Mtime && a.Mtimensec == b.Mtimensec }
+
+// confirm is for a file that has just been opened for a reader. The name may have got another since the comparison.
+func (n *node) confirm(file *os.File) error {
+	now, err := statFile(file, unix.AT_STATX_FORCE_SYNC)
+	access, _ := n.users()
+	n.mu.Lock()
+	was := n.compared
+	n.mu.Unlock()
+	if err == nil && (now.Size < was.Size || (access != proc.Appends && (now.Size != was.Size || !sameTime(was, now)))) {
+		return errLost
+	}
+	return err
 }
 
 func (n *node) close() {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	n.closeFiles()
-	n.closed = true
+	closeAside(n.anchor)
+	n.anchor, n.closed = nil, true
 }
 
 // closeFiles leaves the handles, to be opened again when they are used. The caller holds mu.

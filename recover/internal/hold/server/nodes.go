@@ -78,7 +78,7 @@ func (t *nodes) inherit(found inode, access proc.Access, holders []caller.Identi
 	}
 	n := &node{
 		table: t, id: found.id, kind: found.attr.Mode & unix.S_IFMT, name: found.name, lookups: 1,
-		legacy: &legacy{attr: found.attr, access: access, holders: holders},
+		legacy: &legacy{attr: found.attr, access: access, holders: holders, writers: found.writers},
 	}
 	n.lost.Store(found.name.gone || t.hides(found.name.path) || (access == proc.Updates && n.kind != unix.S_IFDIR))
 	// A directory keeps its number, or the kernel would take it for removed. A file does not: its

@@ -53,6 +53,8 @@ type Server struct {
 	// marked is closed once the connection has proved to be the filesystem's, and surveyed once its open files are known.
 	marked, surveyed chan struct{}
 	surveyEnded      time.Time
+	// anonymous gets a value when a request does not name its user.
+	anonymous chan struct{}
 	// searching is held during checkOutsiders, and guards what that last found.
 	searching sync.Mutex
 	outsiders []proc.Thread
@@ -79,7 +81,7 @@ func Start(connection *device.Connection, finder *device.Finder, fs Filesystem, 
 	}
 	s := &Server{
 		connection: connection, old: old, users: &users{node: node, uids: fs.Pods}, limit: fs.Limit, report: report,
-		marked: make(chan struct{}), surveyed: make(chan struct{}),
+		marked: make(chan struct{}), surveyed: make(chan struct{}), anonymous: make(chan struct{}, 1),
 	}
 	s.changed, s.status.Phase = sync.NewCond(&s.mu), Orphaned
 	s.nodes = newNodes(fs, s.publish)
@@ -167,6 +169,8 @@ func (s *Server) takeOver(finder *device.Finder) error {
 	select {
 	case err := <-answered:
 		return err
+	case <-s.anonymous:
+		return errors.New("the daemon allows ID-mapped mounts, so its requests do not name their user")
 	case <-time.After(markTimeout):
 		return errors.New("the connection is not the filesystem's")
 	}
@@ -221,7 +225,10 @@ func (s *Server) Suspend(dead uint64) {
 func (s *Server) Prepare(path string, filesystem uint64, layout Layout) {
 	s.nodes.covered.Store(&layout.Covered)
 	next, err := openSuccessor(path, filesystem, s.old.fs.Owner, layout.SubPaths)
-	if err != nil { // the mount has gone again
+	if errors.Is(err, errMountGone) { // the next one is offered
+		return
+	} else if err != nil {
+		s.End(event.HoldFailed, fmt.Sprintf("copying the new mount at %s: %v", path, err))
 		return
 	}
 	<-s.surveyed

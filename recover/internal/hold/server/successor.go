@@ -28,16 +28,16 @@ type successor struct {
 	since uint64
 }
 
+var errMountGone = errors.New("the filesystem is no longer mounted there")
+
 func openSuccessor(path string, device uint64, owner watcher.User, subPaths []string) (*successor, error) {
 	root, err := mount.Clone(path)
 	if err != nil {
-		return nil, err
+		return nil, errMountGone
 	}
-	found, err := mount.DeviceOf(root)
-	if err == nil && found != device {
-		err = unix.EXDEV
-	}
-	if err == nil {
+	if found, _ := mount.DeviceOf(root); found != device {
+		err = errMountGone
+	} else {
 		err = mount.Restrict(root, "nosuid,nodev,relatime", mount.Private)
 	}
 	if err != nil {

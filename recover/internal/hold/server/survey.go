@@ -19,6 +19,8 @@ var errSurveyTimeout = errors.New("the open files of a process could not be read
 type use struct {
 	access  proc.Access
 	holders []caller.Identity
+	// appendedTo is the furthest that an append has reached.
+	appendedTo uint64
 }
 
 // survey notes all that processes have on the filesystem, before any answer can change what the kernel remembers.
@@ -37,6 +39,9 @@ func survey(old *inspector, u *users, table *nodes) error {
 			continue
 		}
 		if found.writers == some && each.access < proc.Appends { // one that is being opened or closed
+			each.access = proc.Updates
+		}
+		if each.appendedTo > found.attr.Size { // a stat has made the kernel forget what the daemon had yet to store
 			each.access = proc.Updates
 		}
 		table.inherit(found, each.access, each.holders)
@@ -82,6 +87,7 @@ func readUses(u *users, filesOf func(pid int) []proc.FUSEFile) (map[proc.FUSENod
 		}
 		for _, file := range p.files {
 			each := uses[file.FUSENode]
+			each.appendedTo = max(each.appendedTo, file.AppendedTo)
 			if each.access = max(each.access, file.Access); p.alive && p.pid != os.Getpid() {
 				each.holders = including(each.holders, p.who)
 			}

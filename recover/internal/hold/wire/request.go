@@ -201,3 +201,6 @@ func (p *parser) name() string {
 	p.malformed = p.malformed || name == "." || name == ".." || strings.Contains(name, "/")
 	return name
 }
+
+// NoUser is the kernel's FUSE_INVALID_UIDGID. Requests have it if the daemon allows ID-mapped mounts.
+const NoUser = 1<<32 - 1
