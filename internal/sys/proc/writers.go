@@ -28,8 +28,8 @@ type Question struct {
 // in no table, as after a lazy unmount. It may wait for that file's server.
 //
 // Reading a process's mappings waits while that process is stuck in a fault on
-// a hung mount, and the end of ctx does not cut that short.
-func FindWriters(ctx context.Context, questions []Question, deviceOf func(context.Context, *os.File) (uint64, error)) error {
+// a hung mount, and the end of ctx does not cut that short. So reached is told of each process before it is read.
+func FindWriters(ctx context.Context, questions []Question, deviceOf func(context.Context, *os.File) (uint64, error), reached func(pid int)) error {
 	pids, err := listPIDs()
 	if err != nil {
 		return fmt.Errorf("listing processes: %w", err)
@@ -42,11 +42,11 @@ func FindWriters(ctx context.Context, questions []Question, deviceOf func(contex
 		s.wanted = append(s.wanted, q.Devices...)
 	}
 	for i := 0; i < len(pids) && ctx.Err() == nil; i++ {
-		pids[i] = liveThread(pids[i])
-		s.readMounts(pids[i])
+		s.readMounts(liveThread(pids[i]))
 	}
 	for i := 0; i < len(pids) && len(s.open) > 0 && ctx.Err() == nil; i++ {
-		s.examine(ctx, pids[i])
+		reached(pids[i])
+		s.examine(ctx, liveThread(pids[i])) // it may have been killed since the first loop
 	}
 	for _, server := range slices.Sorted(maps.Keys(s.servers)) {
 		if s.asks(s.servers[server]) && ctx.Err() == nil && writesInFlight(server) {
@@ -139,7 +139,11 @@ func (s *writerSearch) examine(ctx context.Context, pid int) {
 		found(s.wanted, "cannot be examined: "+err.Error())
 	}
 	for i := 0; i < len(fds) && ctx.Err() == nil; i++ {
-		found(s.writtenThrough(ctx, pid, fds[i]), "has a file open for writing")
+		if devices, err := s.writtenThrough(ctx, pid, fds[i]); err != nil {
+			found(s.wanted, "writes to a file whose filesystem cannot be told: "+err.Error())
+		} else {
+			found(devices, "has a file open for writing")
+		}
 	}
 	found(mappedWritable(string(text)), "has a file mapped for writing")
 	// A blocked thread does not say on which filesystem.
@@ -166,35 +170,35 @@ func writableFDs(ctx context.Context, pid int) ([]int, error) {
 }
 
 // writtenThrough returns the filesystems that a descriptor may write to.
-func (s *writerSearch) writtenThrough(ctx context.Context, pid, fd int) []uint64 {
+func (s *writerSearch) writtenThrough(ctx context.Context, pid, fd int) ([]uint64, error) {
 	info := read(pid, "fdinfo/"+strconv.Itoa(fd))
 	flags, errFlags := strconv.ParseUint(field(info, "flags"), 8, 64)
 	id, errID := strconv.Atoi(field(info, "mnt_id"))
 	if errFlags != nil || errID != nil || flags&unix.O_ACCMODE == unix.O_RDONLY {
-		return nil
+		return nil, nil
 	}
 	if device, ours := s.devices[id]; ours {
-		return []uint64{device}
+		return []uint64{device}, nil
 	} else if s.others[id/64]&(1<<(uint(id)%64)) != 0 {
-		return nil
+		return nil, nil
 	}
 	link := Path(pid, "fd/"+strconv.Itoa(fd))
 	if name, _ := os.Readlink(link); !strings.HasPrefix(name, "/") { // a pipe, a socket or the like
-		return nil
+		return nil, nil
 	}
 	file, err := mount.Open(link)
 	if err != nil { // closed meanwhile, or stale
-		return nil
+		return nil, nil //nolint:nilerr // It is no writer.
 	}
 	defer file.Close()
 	device, err := s.deviceOf(ctx, file)
 	if errors.Is(err, unix.ENOTCONN) || errors.Is(err, unix.ESTALE) {
 		device = 0 // nothing will be written
 	} else if err != nil {
-		return s.wanted
+		return nil, err
 	}
 	s.noteMount(id, device)
-	return []uint64{device}
+	return []uint64{device}, nil
 }
 
 // mappedWritable returns the filesystems of a process's shared, writable mappings.

@@ -30,5 +30,5 @@ func TestSearchThatIsCutShortGivesNoAnswer(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	question := Question{Devices: []uint64{1}, Found: func(sign string) { t.Error(sign) }}
-	assert.ErrorIs(t, FindWriters(ctx, []Question{question}, nil), context.Canceled)
+	assert.ErrorIs(t, FindWriters(ctx, []Question{question}, nil, func(int) {}), context.Canceled)
 }

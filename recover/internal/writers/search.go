@@ -10,6 +10,7 @@ import (
 	"os"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/csi-medic/csi-medic/internal/sys/proc"
@@ -24,6 +25,8 @@ var errOverdue = fmt.Errorf("the search for writers did not end within %v: a pro
 // share the next, so every answer comes from a pass that began after its question.
 type Search struct {
 	find func(context.Context, []proc.Question) error
+	// reached is the process that the pass under way is reading.
+	reached atomic.Int64
 
 	mu sync.Mutex
 	// served is those whom the pass under way has yet to answer, and waiting those of the next.
@@ -49,9 +52,15 @@ func (a *asker) tell(err error) {
 
 // NewSearch takes deviceOf as proc.FindWriters does.
 func NewSearch(deviceOf func(context.Context, *os.File) (uint64, error)) *Search {
-	return &Search{find: func(ctx context.Context, questions []proc.Question) error {
-		return proc.FindWriters(ctx, questions, deviceOf)
-	}}
+	s := &Search{}
+	s.find = func(ctx context.Context, questions []proc.Question) error {
+		return proc.FindWriters(ctx, questions, deviceOf, func(pid int) { s.reached.Store(int64(pid)) })
+	}
+	return s
+}
+
+func (s *Search) overdueAt() error {
+	return fmt.Errorf("%w; it had got to %s", errOverdue, proc.Describe(int(s.reached.Load())))
 }
 
 // Check returns nil only if a whole pass has found no sign of unwritten data on these filesystems.
@@ -60,7 +69,7 @@ func (s *Search) Check(ctx context.Context, devices []uint64) error {
 	s.mu.Lock()
 	if s.overdue { // another pass would be stuck at the same place
 		s.mu.Unlock()
-		return errOverdue
+		return s.overdueAt()
 	}
 	if s.waiting = append(s.waiting, a); s.stop == nil {
 		s.begin()
@@ -114,7 +123,7 @@ func (s *Search) giveUp() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, a := range slices.Concat(s.served, s.waiting) {
-		a.tell(errOverdue)
+		a.tell(s.overdueAt())
 	}
 	s.served, s.waiting, s.overdue = nil, nil, true
 }
