@@ -97,24 +97,33 @@ func (j *job) publish(v volume.Volume, why Skip) {
 		}
 	}
 	h.mu.Lock()
+	defer h.mu.Unlock()
 	s := &j.standing
-	if s.Outage != p.Outage {
-		s.Stalled, s.passingSince = false, time.Time{}
-	}
-	p.Stalled, s.stallAt = s.Stalled, time.Time{}
-	s.Progress = p
-	least := h.opts.leastBeforeStall(p.Cause)
-	if s.passingSince = cmp.Or(s.passingSince, time.Now()); least == 0 {
-		s.passingSince = time.Time{}
-	}
 	if s.alarm != nil {
 		s.alarm.Stop()
 	}
-	if p.Outage != "" && !p.Stalled && stalls(p.Cause) {
-		s.stallAt = slices.MaxFunc([]time.Time{v.Since.Add(h.opts.StallAfter), s.passingSince.Add(least)}, time.Time.Compare)
+	if s.update(p, v.Since, h.opts); !s.stallAt.IsZero() {
 		s.alarm = time.AfterFunc(time.Until(s.stallAt), j.announceStall)
 	}
-	h.mu.Unlock()
+}
+
+// update works out when an outage that began at since stalls.
+func (s *standing) update(p Progress, since time.Time, opts Options) {
+	if s.Outage != p.Outage {
+		s.Stalled = false
+	}
+	if s.Outage != p.Outage || (s.Cause == event.HangGrace) != (p.Cause == event.HangGrace) {
+		s.passingSince = time.Time{}
+	}
+	p.Stalled, s.stallAt = s.Stalled, time.Time{}
+	s.Progress = p
+	least := opts.leastBeforeStall(p.Cause)
+	if s.passingSince = cmp.Or(s.passingSince, time.Now()); least == 0 {
+		s.passingSince = time.Time{}
+	}
+	if p.Outage != "" && !p.Stalled && stalls(p.Cause) {
+		s.stallAt = slices.MaxFunc([]time.Time{since.Add(opts.StallAfter), s.passingSince.Add(least)}, time.Time.Compare)
+	}
 }
 
 func (j *job) announceStall() {
@@ -140,7 +149,7 @@ func (j *job) announceStall() {
 func stalls(cause event.Cause) bool {
 	return !slices.Contains([]event.Cause{
 		event.ReportOnly, event.Paused, event.NamespaceExcluded, event.OtherHealer,
-		event.NotRepairable, event.BlockBacked, event.PodTerminating, event.HangGrace,
+		event.NotRepairable, event.BlockBacked, event.PodTerminating,
 	}, cause)
 }
 
@@ -152,6 +161,8 @@ func (opts Options) leastBeforeStall(cause event.Cause) time.Duration {
 		return 2 * opts.CallTimeout
 	case event.DriverAway, event.KubeletCall:
 		return min(opts.StallAfter, 2*opts.CallTimeout)
+	case event.HangGrace: // each pod that arrives, and hangs too, has it begin again
+		return opts.HangGrace + opts.StallAfter
 	default:
 		return 0
 	}

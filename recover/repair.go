@@ -123,7 +123,7 @@ func (r *repair) remount(ctx context.Context, d decision, binds *bindQueue) erro
 		if len(placed) > 0 {
 			r.adopt(c.Server, placed...)
 		} else if _, pending := errors.AsType[remount.PendingError](err); err != nil && !pending && ctx.Err() == nil {
-			r.failedFrom(c.Server)
+			r.failedFrom(c.Server, err)
 		}
 		return err
 	}
@@ -165,9 +165,14 @@ func (r *repair) adopt(from journal.Server, sites ...journal.Site) {
 
 // failedFrom notes that mounting from a server has failed. If it is the one in use, and is not being left for its
 // silence, the cause may pass. It then gets the grace that a hang does, and counts as failed only if it fails after that too.
-func (r *repair) failedFrom(server journal.Server) {
+func (r *repair) failedFrom(server journal.Server, err error) {
 	j, choice := r.host.Journal, r.choice
-	if !choice.basis.lost && j.Failed == nil && server.Is(choice.basis.on) && len(choice.rule.Alternatives) > 0 {
+	inUse := !choice.basis.lost && server.Is(choice.basis.on)
+	if inUse && (choice.basis.stays || refusesCredentials(err)) { // it serves the other pods, or has answered: the fault is not its own
+		j.StayUntil = time.Time{}
+		return
+	}
+	if inUse && j.Failed == nil && len(choice.rule.Alternatives) > 0 {
 		if j.StayUntil.IsZero() {
 			j.StayUntil = time.Now().Add(r.opts.HangGrace)
 		}

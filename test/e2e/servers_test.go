@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
 
 	"github.com/csi-medic/csi-medic/test/driver"
 	"github.com/csi-medic/csi-medic/test/node"
@@ -64,4 +65,38 @@ func TestServerThatFailsToMountGetsAGraceBeforeTheVolumeMoves(t *testing.T) {
 		servers := b.servers()
 		require.Equal(t, "b", servers[len(servers)-1])
 	})
+}
+
+func TestWrongPasswordMovesNoVolume(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--hang-grace=1ms")
+	b.restart(b.configure(anywhere(true)))
+	v := b.volumeOf(node.VolumeSpec{PublishSecrets: oldPassword})
+	b.user(v)
+	b.driver.Inject(refuseOldPassword)
+	v.KillDaemon()
+	node.Await[event.RemountFailed](b.monitor)
+	require.Error(t, b.Command("heal", v.Handle).Run()) // after the grace
+
+	b.driver.Clear()
+	require.NoError(t, b.Command("heal", v.Handle).Run())
+	assert.Equal(t, event.ActionRemount, node.Await[event.VolumeRecovered](b.monitor).Action)
+	assert.NotContains(t, b.servers(), "b")
+}
+
+func TestOnePodsFailuresDoNotUseUpTheServersGrace(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--hang-grace=1ms")
+	b.restart(b.configure(anywhere(true)))
+	v := b.volume()
+	unlucky, other := b.user(v), b.user(v)
+	b.driver.Inject(driver.Fault{Kind: driver.Fail, Method: driver.Publish, Path: unlucky.target()})
+	require.NoError(t, unix.Kill(unlucky.daemon.PID, unix.SIGKILL))
+	node.AwaitCount[event.RemountFailed](b.monitor, 3)
+
+	resume := b.pause()
+	require.NoError(t, unix.Kill(other.daemon.PID, unix.SIGKILL))
+	b.awaitAbnormal(v, other.pod, true)
+	b.driver.Clear()
+	resume()
+	assert.Equal(t, event.ActionRemount, node.Await[event.VolumeRecovered](b.monitor).Action)
+	assert.NotContains(t, b.servers(), "b")
 }
