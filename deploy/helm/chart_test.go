@@ -106,9 +106,25 @@ func TestWaitsAndDriverSettingsReachTheMonitor(t *testing.T) {
 	assert.Equal(t, repair.DriverPolicy{ProbeFile: "dir/.healthz", NeverUnpublish: true, RemountFenced: true, Hold: event.Duration(time.Minute)}, policyOf(t, rendered).Drivers["d"])
 }
 
-func TestValuesOfAnEarlierReleaseGiveNoEmptyFlag(t *testing.T) {
-	for _, arg := range monitorOf(t, render(t, "--set=mountWait=null,reopenGrace=null")).Args {
-		assert.NotRegexp(t, "^--(mount-wait|reopen-grace)", arg)
+// A user may pin image.tag, and a monitor does not start with a flag that it does not know.
+func TestReleasedValuesGiveOnlyReleasedFlags(t *testing.T) {
+	text, err := os.ReadFile("../../test/compat/testdata/flags.txt")
+	require.NoError(t, err)
+	var released []string
+	for line := range strings.Lines(string(text)) {
+		if words := strings.Fields(line); words[0] == "run" {
+			released = append(released, words[1])
+		}
+	}
+	for _, chart := range []string{"./csi-medic", withReleasedDefaults(t)} {
+		for _, values := range []string{"image.tag=released", "heal={d},eviction.enabled=true,providers.enabled=true,providers.relayDir=/relay"} {
+			rendered, err := templateChart(t, chart, "--set", values)
+			require.NoError(t, err)
+			for _, arg := range monitorOf(t, rendered).Args[1:] {
+				name, _, _ := strings.Cut(arg, "=")
+				assert.Contains(t, released, name, values)
+			}
+		}
 	}
 }
 

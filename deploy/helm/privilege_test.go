@@ -1,8 +1,6 @@
 package helm
 
 import (
-	"os"
-	"path/filepath"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -68,16 +66,9 @@ func TestNetworkPolicyAdmitsOnlyThePeersNamed(t *testing.T) {
 	assert.Equal(t, 443, open.Egress[0].Ports[0].Port.IntValue())
 }
 
-// "helm upgrade --reuse-values" takes the old chart's defaults in place of the new one's.
 func TestUpgradeWithTheReleasedDefaultsIsConfined(t *testing.T) {
-	chart := t.TempDir()
-	require.NoError(t, os.CopyFS(chart, os.DirFS("csi-medic")))
-	released, err := os.ReadFile("../../test/cluster/testdata/released-chart/values.yaml")
-	require.NoError(t, err)
-	require.NoError(t, os.WriteFile(filepath.Join(chart, "values.yaml"), released, 0o644))
-
 	values := "--set=heal={d},secretNamespaces={shop},eviction.enabled=true,providers.enabled=true"
-	rendered, err := templateChart(t, chart, values)
+	rendered, err := templateChart(t, withReleasedDefaults(t), values)
 	require.NoError(t, err)
 	assert.Len(t, policiesOf(t, rendered), 2)
 	assert.Equal(t, granted(t, render(t, values)), granted(t, rendered))

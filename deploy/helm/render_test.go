@@ -36,6 +36,21 @@ func templateChart(t *testing.T, chart string, args ...string) (string, error) {
 	return string(output), nil
 }
 
+// chartWith returns a copy of the chart in which one file has this text.
+func chartWith(t *testing.T, name string, text []byte) string {
+	chart := t.TempDir()
+	require.NoError(t, os.CopyFS(chart, os.DirFS("csi-medic")))
+	require.NoError(t, os.WriteFile(filepath.Join(chart, name), text, 0o644))
+	return chart
+}
+
+// withReleasedDefaults returns the chart as "helm upgrade --reuse-values" sees it, with the old chart's defaults in place of its own.
+func withReleasedDefaults(t *testing.T) string {
+	released, err := os.ReadFile("../../test/cluster/testdata/released-chart/values.yaml")
+	require.NoError(t, err)
+	return chartWith(t, "values.yaml", released)
+}
+
 func render(t *testing.T, args ...string) string {
 	rendered, err := template(t, args...)
 	require.NoError(t, err)

@@ -103,8 +103,6 @@ spec:
         - --probe-timeout=5s
         - --hang-grace=2m
         - --stall-after=5m
-        - --mount-wait=10s
-        - --reopen-grace=30s
         - --kube-events=true
         - --pod-condition=true
         - --heal=driver.example.com

@@ -66,8 +66,9 @@ pollInterval: 10s
 probeTimeout: 5s
 hangGrace: 2m
 stallAfter: 5m
-mountWait: 10s
-reopenGrace: 30s
+# If empty, the monitor's defaults, 10s and 30s. An older image does not start with these flags.
+mountWait: ""
+reopenGrace: ""
 logging:
   format: json
   verbosity: 0

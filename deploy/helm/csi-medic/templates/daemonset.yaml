@@ -52,7 +52,7 @@ spec:
         - --probe-timeout={{ .Values.probeTimeout }}
         - --hang-grace={{ .Values.hangGrace }}
         - --stall-after={{ .Values.stallAfter }}
-        {{- /* An upgrade with --reuse-values lacks these two. */}}
+        {{- /* A flag that the last release lacks is passed only when asked for, since image.tag may name that release. */}}
         {{- with .Values.mountWait }}
         - --mount-wait={{ . }}
         {{- end }}
