@@ -128,10 +128,22 @@ func TestReleasedValuesGiveOnlyReleasedFlags(t *testing.T) {
 	}
 }
 
+func TestListThatIsSetEmptyIsAsIfNotGiven(t *testing.T) {
+	for _, c := range []struct{ others, lists string }{
+		{"image.tag=dev", "heal={},providers.moved={},extraSocketDirs={}"},
+		{"heal={d},providers.serveOldSockets=true", "secrets={},secretNamespaces={},providers.moved={}"},
+	} {
+		assert.Equal(t, render(t, "--set", c.others), render(t, "--set", c.others, "--set", c.lists), c.lists)
+		assert.Equal(t, notes(t, c.others), notes(t, c.others+","+c.lists), c.lists)
+	}
+}
+
 func TestMistakesAreRefused(t *testing.T) {
 	for values, hint := range map[string]string{
 		"heals={a}": "heals", "heal={a b}": "heal", "kubeletDir=kubelet": "kubeletDir", "config.pause=true": "pause",
 		"eviction.enabled=true":                       "none is named",
+		"eviction.enabled=true,heal={}":               "none is named",
+		"secretNamespaces={Shop}":                     "secretNamespaces",
 		"providers.relayDir=/relay":                   "providers.enabled",
 		"stateDir=/var/lib/kubelet/own":               "double",
 		"extraSocketDirs={/var/lib}":                  "detaching",

@@ -31,6 +31,15 @@ func TestSecretsAreGrantedByName(t *testing.T) {
 	assert.Empty(t, objects[rbacv1.Role](t, render(t, "--set=heal={d},secrets={}"), "Role"), "the README's command, for a driver with no Secret")
 }
 
+func TestNotesNameTheNamespacesWhoseSecretsCanAllBeRead(t *testing.T) {
+	for _, repairs := range []string{"heal={d}", "manualHeal=true"} {
+		assert.Contains(t, notes(t, repairs+",secretNamespaces={kube-system,shop}"), "every Secret in these namespaces: kube-system, shop\n")
+	}
+	for _, values := range []string{"secretNamespaces={shop}", "heal={d},secrets={shop/a}"} {
+		assert.NotContains(t, notes(t, values), "every Secret", values)
+	}
+}
+
 func TestAdmissionPolicyComesWhereTheClusterHasIt(t *testing.T) {
 	for arg, policies := range map[string]int{
 		"--kube-version=1.29.9": 0, "--kube-version=1.30.0-eks-1": 2, "--kube-version=1.34.0": 2, "--set=admissionPolicy.enabled=false": 0,

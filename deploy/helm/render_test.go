@@ -57,6 +57,14 @@ func render(t *testing.T, args ...string) string {
 	return rendered
 }
 
+// notes returns NOTES.txt, which "helm template" prints only as part of an object.
+func notes(t *testing.T, values string) string {
+	chart := chartWith(t, "templates/notes.yaml", []byte(`{kind: Notes, text: {{ include "csi-medic/templates/NOTES.txt" . | toJson }}}`))
+	rendered, err := templateChart(t, chart, "--set", values)
+	require.NoError(t, err)
+	return objects[map[string]string](t, rendered, "Notes")[0]["text"]
+}
+
 // objects decodes each document of a kind, and refuses a field that its type lacks.
 func objects[T any](t *testing.T, rendered, kind string) (found []T) {
 	for document := range strings.SplitSeq(rendered, "\n---\n") {

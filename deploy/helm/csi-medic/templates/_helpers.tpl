@@ -28,9 +28,11 @@ subjects:
   namespace: {{ .Release.Namespace | quote }}
 {{- end }}
 
+{{/* Helm reads --set 'heal={}' as a list of one empty string, so each list that may be emptied goes through compact. */}}
+
 {{/* Not empty if the monitor may change mounts. */}}
 {{- define "csi-medic.repairs" -}}
-{{ if or .Values.heal .Values.manualHeal }}true{{ end }}
+{{ if or (.Values.heal | default list | compact) .Values.manualHeal }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if the admission policy is installed. An upgrade with --reuse-values lacks its value. */}}
@@ -46,12 +48,11 @@ subjects:
 {{/* The names of the Secrets that may be read, by namespace, as JSON. An empty list stands for all. */}}
 {{- define "csi-medic.secrets" -}}
 {{- $names := dict }}
-{{- /* Helm reads --set 'secrets={}' as a list of one empty string. */}}
 {{- range .Values.secrets | default list | compact }}
 {{- $namespace := dir . }}
 {{- $_ := set $names $namespace (append (get $names $namespace | default list) (base .)) }}
 {{- end }}
-{{- range .Values.secretNamespaces }}
+{{- range .Values.secretNamespaces | default list | compact }}
 {{- $_ := set $names . list }}
 {{- end }}
 {{- toJson $names }}
@@ -72,13 +73,13 @@ subjects:
 {{- end }}
 
 {{- define "csi-medic.check" -}}
-{{- if and .Values.eviction.enabled (not .Values.heal) }}
+{{- if and .Values.eviction.enabled (not (.Values.heal | default list | compact)) }}
 {{- fail "eviction.enabled applies to the drivers in heal, and none is named" }}
 {{- end }}
 {{- if and .Values.providers.relayDir (not (include "csi-medic.providers" .)) }}
 {{- fail "providers.relayDir needs providers.enabled" }}
 {{- end }}
-{{- if and .Values.providers.moved (not .Values.providers.serveOldSockets) }}
+{{- if and (.Values.providers.moved | default list | compact) (not .Values.providers.serveOldSockets) }}
 {{- fail "providers.moved needs providers.serveOldSockets" }}
 {{- end }}
 {{- if and .Values.providers.serveOldSockets (lt (len .Values.providers.dirs) 2) }}

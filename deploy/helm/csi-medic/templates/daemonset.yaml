@@ -67,7 +67,7 @@ spec:
         - --node-condition-after={{ . }}
         {{- end }}
         {{- end }}
-        {{- range .Values.heal }}
+        {{- range .Values.heal | default list | compact }}
         - --heal={{ . }}
         {{- end }}
         {{- if .Values.eviction.enabled }}
@@ -81,7 +81,7 @@ spec:
         {{- if .Values.providers.serveOldSockets }}
         - --serve-old-sockets
         {{- end }}
-        {{- range .Values.providers.moved }}
+        {{- range .Values.providers.moved | default list | compact }}
         - --moved-providers={{ . }}
         {{- end }}
         {{- with .Values.providers.relayDir }}
