@@ -70,8 +70,8 @@ func (f *runFlags) bind(flags *pflag.FlagSet) {
 	flags.StringVar(&f.NodeName, "node-name", "", "this node's name (default $NODE_NAME, else the host name)")
 	flags.BoolVar(&f.subprocess, "subprocess", false, "exit 0 when standard input closes")
 
-	flags.BoolVar(&f.PollOnly, "poll-only", false, "use no events")
-	positiveVar(flags, &f.PollInterval, "poll-interval", watcher.DefaultPollInterval, "the time between full checks")
+	flags.BoolVar(&f.PollOnly, "poll-only", false, "notice changes only by polling, without the kernel's notifications")
+	positiveVar(flags, &f.PollInterval, "poll-interval", watcher.DefaultPollInterval, "the time between polls, and between providers' health checks (at most 2m for those)")
 	positiveVar(flags, &f.ProbeTimeout, "probe-timeout", watcher.DefaultProbeTimeout, "a probe unanswered this long makes the volume unhealthy")
 	positiveVar(flags, &f.ReopenGrace, "reopen-grace", registry.DefaultReopenGrace, "how long a pod may keep files open on a replaced mount before it needs a restart")
 

@@ -76,7 +76,7 @@ extraArgs: []
 # Directories of drivers whose sockets lie outside kubeletDir.
 extraSocketDirs: []
 
-# Serves /metrics, /healthz and /readyz.
+# Serves /metrics, /status, /healthz and /readyz.
 httpPort: 9810
 podMonitor:
   enabled: false
