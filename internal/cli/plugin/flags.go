@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
+	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // the one auth-provider that kubectl still has
 	"k8s.io/client-go/tools/clientcmd"
 
 	"github.com/csi-medic/csi-medic/internal/cli/cluster"
