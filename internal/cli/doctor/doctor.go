@@ -74,6 +74,7 @@ func Examine(ctx context.Context, opts Options) []Result {
 		plain(opts.Monitors.assess()),
 		plain(readKernel(privileges).assess(opts.forRepair())...),
 		fixedBy(repairing, privileges.assess(opts.forRepair())),
+		plain(privileges.assessHold(policy)...),
 		plain(assessHostPIDs(proc.SeesNode())),
 		fixedBy(Values{SELinux: labelValues{"spc_t"}}, readSELinux().assess()),
 		plain(readInotify().assess()),

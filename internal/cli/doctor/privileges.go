@@ -6,7 +6,11 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	repair "github.com/csi-medic/csi-medic/recover"
 )
+
+const bePrivileged = "run as root; in a pod, set securityContext.privileged: true"
 
 // capabilities is the effective set's first word, which holds all that the monitor needs.
 type capabilities uint32
@@ -18,6 +22,28 @@ func readCapabilities() capabilities {
 }
 
 func (c capabilities) has(capability int) bool { return c&(1<<capability) != 0 }
+
+// assessHold says nothing unless a driver has a hold, and one of the capabilities that only a hold needs is missing.
+func (c capabilities) assessHold(policy repair.Policy) []Finding {
+	var drivers, missing []string
+	for name, driver := range policy.Drivers {
+		if driver.Hold > 0 {
+			drivers = append(drivers, name)
+		}
+	}
+	for name, capability := range map[string]int{
+		"CAP_SETUID": unix.CAP_SETUID, "CAP_SETGID": unix.CAP_SETGID, "CAP_DAC_READ_SEARCH": unix.CAP_DAC_READ_SEARCH, "CAP_LEASE": unix.CAP_LEASE,
+	} {
+		if !c.has(capability) {
+			missing = append(missing, name)
+		}
+	}
+	if drivers == nil || missing == nil {
+		return nil
+	}
+	return []Finding{{Warn, "privileges", "lacks " + strings.Join(set(missing), ", ") + " for the hold of " + strings.Join(set(drivers), ", "),
+		"applications may get errors when a FUSE daemon dies, as they do without a hold", bePrivileged}}
+}
 
 // assess gives the level forRepair to a lack that leaves reporting whole.
 func (c capabilities) assess(forRepair Level) Finding {
@@ -44,8 +70,7 @@ func (c capabilities) assess(forRepair Level) Finding {
 	if !c.has(unix.CAP_SYS_PTRACE) || (!c.has(unix.CAP_DAC_OVERRIDE) && !c.has(unix.CAP_DAC_READ_SEARCH)) {
 		level = Fail
 	}
-	return Finding{level, "privileges", "lacks " + strings.Join(missing, ", "), strings.Join(lost, "; "),
-		"run as root; in a pod, set securityContext.privileged: true"}
+	return Finding{level, "privileges", "lacks " + strings.Join(missing, ", "), strings.Join(lost, "; "), bePrivileged}
 }
 
 func assessHostPIDs(seesNode bool) Finding {
