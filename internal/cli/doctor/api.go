@@ -3,6 +3,7 @@ package doctor
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 
 	"github.com/csi-medic/csi-medic/internal/kube"
@@ -68,4 +69,32 @@ func valuesFor(feature kube.Feature, opts Options) Values {
 		kube.FeatureSecrets:       {Heal: opts.healValue(), SecretNamespaces: opts.Features.SecretNamespaces},
 		kube.FeatureEviction:      {Heal: opts.healValue(), Eviction: on},
 	}[feature]
+}
+
+// keepSecretNamespaces adds to a result's secretNamespaces those that are granted now, and hold a Secret of one of the node's volumes.
+func keepSecretNamespaces(ctx context.Context, opts Options, drivers []*driver, results []Result) {
+	i := slices.IndexFunc(results, func(r Result) bool { return len(r.Values.SecretNamespaces) > 0 })
+	if i < 0 {
+		return
+	}
+	var used []string
+	for _, d := range drivers {
+		for _, r := range d.volumes {
+			for ref := range r.secrets {
+				used = append(used, ref.Namespace)
+			}
+		}
+	}
+	used = set(used)
+	var missing []kube.Permission
+	client, err := opts.Connect()
+	if err == nil {
+		missing, err = client.Missing(ctx, kube.Features{Repair: true, SecretNamespaces: used})
+	}
+	if err != nil {
+		results[i].Fix += "; keep those that secretNamespaces has now, which could not be found out: " + err.Error()
+		return
+	}
+	granted := slices.DeleteFunc(used, func(namespace string) bool { return slices.Contains(missing, kube.GetSecret(namespace)) })
+	results[i].Values.SecretNamespaces = set(slices.Concat(results[i].Values.SecretNamespaces, granted))
 }

@@ -92,6 +92,7 @@ func Examine(ctx context.Context, opts Options) []Result {
 			results[i].Values = Values{}
 		}
 	}
+	keepSecretNamespaces(ctx, opts, drivers, results)
 	return results
 }
 

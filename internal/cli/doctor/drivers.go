@@ -92,12 +92,22 @@ func examineDrivers(ctx context.Context, opts Options, drivers []*driver, policy
 		}
 	}
 	_ = finding.Wait() // each has kept its error
+	inUse := findSocketDirs(ctx, opts.KubeletDir, drivers)
+	return assessDrivers(drivers, inUse, opts, policy, nodeIsFit)
+}
+
+// findSocketDirs sets socketDir for the silent drivers, and returns the directories that their fix must keep.
+func findSocketDirs(ctx context.Context, kubeletDir string, drivers []*driver) (inUse []string) {
+	var hidden map[string]string
 	for _, d := range drivers {
 		if slices.ContainsFunc(d.volumes, (*rehearsal).driverIsSilent) {
-			d.socketDir = hiddenSocketDir(ctx, opts.KubeletDir, d.name)
+			if hidden == nil {
+				hidden, inUse = outsideSockets(ctx, kubeletDir)
+			}
+			d.socketDir = hidden[d.name]
 		}
 	}
-	return assessDrivers(drivers, opts, policy, nodeIsFit)
+	return inUse
 }
 
 // byDriver leaves out the volumes that no pod uses, which are never repaired.

@@ -101,24 +101,30 @@ type silentDriver struct{ error }
 
 func registryDir(kubeletDir string) string { return filepath.Join(kubeletDir, "plugins_registry") }
 
-// hiddenSocketDir returns the directory of a driver's socket, if that is outside kubelet's and not to be seen from here.
-func hiddenSocketDir(ctx context.Context, kubeletDir, driver string) string {
+// outsideSockets sorts the directories of the registered drivers' sockets that lie outside kubelet's.
+// Those that cannot be seen from here are by driver.
+func outsideSockets(ctx context.Context, kubeletDir string) (hidden map[string]string, inUse []string) {
+	hidden = map[string]string{}
 	entries, _ := os.ReadDir(registryDir(kubeletDir))
 	for _, entry := range entries {
 		info, err := askSocket(ctx, filepath.Join(registryDir(kubeletDir), entry.Name()), func(ctx context.Context, conn *clients.Conn) (*registration.PluginInfo, error) {
 			return registration.NewRegistrationClient(conn).GetInfo(ctx, &registration.InfoRequest{})
 		})
-		if err != nil || info.GetName() != driver || !filepath.IsAbs(info.GetEndpoint()) {
+		if err != nil || !filepath.IsAbs(info.GetEndpoint()) {
 			continue
 		}
 		dir := filepath.Dir(info.GetEndpoint())
-		if _, inside := mount.Below(kubeletDir, dir); !inside {
-			if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
-				return dir
-			}
+		if _, inside := mount.Below(kubeletDir, dir); inside {
+			continue
+		}
+		_, mounted := mount.TopAt(dir) // a driver that is restarting has no socket
+		if _, err := os.Stat(info.GetEndpoint()); err == nil || mounted {
+			inUse = append(inUse, dir)
+		} else if _, err := os.Stat(dir); errors.Is(err, os.ErrNotExist) {
+			hidden[info.GetName()] = dir
 		}
 	}
-	return ""
+	return hidden, inUse
 }
 
 // fromProxy looks for what the proxy has recorded, and returns the name of its driver.

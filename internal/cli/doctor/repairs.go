@@ -24,9 +24,9 @@ type assessment struct {
 	results []Result
 }
 
-func assessDrivers(drivers []*driver, opts Options, policy repair.Policy, nodeIsFit bool) (results []Result) {
+func assessDrivers(drivers []*driver, socketDirsInUse []string, opts Options, policy repair.Policy, nodeIsFit bool) (results []Result) {
 	for _, d := range drivers {
-		a := assessment{driver: d, opts: opts, policy: policy, level: Warn, lists: listsFor(d, drivers, opts)}
+		a := assessment{driver: d, opts: opts, policy: policy, level: Warn, lists: listsFor(d, drivers, socketDirsInUse, opts)}
 		if names(opts.Heal, d.name) {
 			a.level = Fail
 		}
@@ -36,11 +36,15 @@ func assessDrivers(drivers []*driver, opts Options, policy repair.Policy, nodeIs
 	return results
 }
 
-func listsFor(d *driver, all []*driver, opts Options) (lists Values) {
+// listsFor keeps what works now, since Helm replaces a list whole.
+func listsFor(d *driver, all []*driver, socketDirsInUse []string, opts Options) (lists Values) {
 	if lists.Heal = opts.healValue(); !names(lists.Heal, d.name) {
 		lists.Heal = append(lists.Heal, d.name)
 	}
 	for _, each := range all {
+		if opts.Monitors.Own != nil { // elsewhere, what can be read says nothing of the chart's grants
+			lists.Secrets = append(lists.Secrets, each.secrets(func(err error) bool { return err == nil })...)
+		}
 		if each != d && (!names(lists.Heal, each.name) || each.needsTokens()) {
 			continue
 		}
@@ -49,7 +53,7 @@ func listsFor(d *driver, all []*driver, opts Options) (lists Values) {
 			lists.ExtraSocketDirs = append(lists.ExtraSocketDirs, each.socketDir)
 		}
 	}
-	lists.Secrets, lists.ExtraSocketDirs = set(lists.Secrets), set(lists.ExtraSocketDirs)
+	lists.Secrets, lists.ExtraSocketDirs = set(lists.Secrets), set(slices.Concat(lists.ExtraSocketDirs, socketDirsInUse))
 	return lists
 }
 
