@@ -52,6 +52,7 @@ func TestIndexNamesEveryPathWhoseMountChanges(t *testing.T) {
 		}
 		whole := map[string]Stack{}
 		for _, s := range parseTable(text.String()).Visible() {
+			require.NotContains(t, whole, s.Path, "a path leads to one mount")
 			whole[s.Path] = s
 		}
 		require.Equal(t, whole, followed)

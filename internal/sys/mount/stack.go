@@ -75,7 +75,8 @@ func (t tree) stack(top *Entry) (_ Stack, visible bool) {
 			stack.Layers++
 			stack.Stacked = stack.Stacked || startsGroup(*top, *parent)
 		}
-		if t.shadowed(e, parent) {
+		// A lookup starts at the process's root, and so never enters a mount that was put on top of that.
+		if t.shadowed(e, parent) || (e.Path == "/" && top.Path != "/") {
 			return Stack{}, false
 		}
 		e = parent
