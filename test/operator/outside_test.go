@@ -48,6 +48,6 @@ func TestAnotherModuleImportsThePublicPackagesAndRepairsAMount(t *testing.T) {
 
 	assert.NotRegexp(t, "client-go|prometheus", inModule("go", "list", "-deps", "."))
 	assert.ElementsMatch(t,
-		[]string{"github.com/cenkalti/backoff/v4", module + "/watcher/event", module + "/deploy/subprocess"},
+		[]string{"github.com/cenkalti/backoff/v4", module + "/internal/sys/backlog", module + "/watcher/event", module + "/deploy/subprocess"},
 		strings.Fields(inModule("go", "list", "-deps", "-f", "{{if not .Standard}}{{.ImportPath}}{{end}}", module+"/deploy/subprocess")))
 }
