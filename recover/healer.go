@@ -77,7 +77,7 @@ func (h *Healer) Claim(driver string) { h.locks.claim(driver) }
 // repair does. It fails with a *Skip if another has claimed the driver or is repairing its volumes.
 func (h *Healer) LockDriver(driver string) (unlock func(), err error) { return h.locks.acquire(driver) }
 
-// Reconsider ends every wait but that after refused credentials. Call it when Policy or Heals would answer differently.
+// Reconsider ends every wait. Call it when Policy or Heals would answer differently.
 func (h *Healer) Reconsider() {
 	h.holder.SetLimits(h.opts.Policy().holdLimits())
 	unfinished := journal.List(h.opts.StateDir, h.opts.Events)

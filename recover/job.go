@@ -157,7 +157,7 @@ func (j *job) settle(v volume.Volume, d decision) {
 // endWaits ends each wait that was for another state of things.
 func (j *job) endWaits(ctx context.Context, v volume.Volume) {
 	if j.hurried.Swap(false) {
-		j.retry.hurry()
+		j.retry.reset()
 		j.outage.selfRepairing = false
 	}
 	if before := j.outage.faults; before.mounts != nil {

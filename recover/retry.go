@@ -52,13 +52,6 @@ func (r *retry) reset() {
 	r.notBefore, r.refusal = time.Time{}, refusal{}
 }
 
-// hurry ends the wait. One after refused credentials goes on, unless a look finds new ones.
-func (r *retry) hurry() {
-	if r.refusal.lookAt = time.Now(); r.refusal.skip() == nil {
-		r.reset()
-	}
-}
-
 func (r *retry) repaired() { r.repairs = append(r.repairs, time.Now()) }
 
 // failed returns the wait. Credentials that were refused get the longest,

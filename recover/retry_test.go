@@ -48,16 +48,3 @@ func TestFlappingVolumeWaitsItsBackoffUntilItCalms(t *testing.T) {
 		assert.Zero(t, outage())
 	})
 }
-
-func TestOnlyTheWaitAfterARefusalOutlastsAHurry(t *testing.T) {
-	r := newRetry()
-	r.failed(io.EOF)
-	r.hurry()
-	assert.Zero(t, r.notBefore)
-
-	refused := status.Error(codes.Unauthenticated, "no")
-	r.refusal.begin(refused, r.failed(refused), Mounter{}, nil)
-	r.hurry()
-	assert.NotNil(t, r.refusal.skip())
-	assert.False(t, r.refusal.lookAt.After(time.Now()), "new credentials are not looked for at once")
-}
