@@ -27,7 +27,8 @@ type child struct {
 	gone chan struct{}
 	kill func()
 
-	unsent pace.Signal
+	// unsent is for the sender, and asked for checkAlive.
+	unsent, asked pace.Signal
 	// fileCalls is the socket for the calls that take or give a descriptor.
 	fileCalls *net.UnixConn
 
@@ -64,7 +65,7 @@ func start() (*child, error) {
 	}
 	c := &child{
 		gone: make(chan struct{}), fileCalls: fileCalls,
-		unsent: pace.NewSignal(), waiting: map[uint64]chan reply{},
+		unsent: pace.NewSignal(), asked: pace.NewSignal(), waiting: map[uint64]chan reply{},
 	}
 	// A child with a stuck thread neither closes its pipes nor can be waited for.
 	c.kill = sync.OnceFunc(func() {
@@ -131,6 +132,7 @@ func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, erro
 	}()
 
 	c.unsent.Send()
+	c.asked.Send()
 	for {
 		select {
 		case <-c.gone:
@@ -145,7 +147,7 @@ func (c *child) ask(target watcher.Target, released func()) (watcher.Usage, erro
 }
 
 // checkAlive kills a child that has stopped answering, lest its silence be
-// taken for that of every volume.
+// taken for that of every volume. If no answer is owed, it waits until one is.
 func (c *child) checkAlive(timeout time.Duration) {
 	c.mu.Lock()
 	idle := len(c.waiting) == 0
@@ -153,5 +155,10 @@ func (c *child) checkAlive(timeout time.Duration) {
 	if !idle {
 		defer awake.AfterFunc(timeout, c.kill).Stop()
 		_, _ = c.ask(watcher.Target{}, nil)
+		return
+	}
+	select {
+	case <-c.asked:
+	case <-c.gone:
 	}
 }

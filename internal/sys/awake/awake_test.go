@@ -42,17 +42,6 @@ func TestStopwatchLeavesOutAPause(t *testing.T) {
 	})
 }
 
-func TestRestartPutsOffTheExpiry(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		expired, start := make(chan time.Time), time.Now()
-		s := AfterFunc(time.Second, func() { expired <- time.Now() })
-		defer s.Stop()
-		time.Sleep(900 * time.Millisecond)
-		s.Restart()
-		assert.Equal(t, 1900*time.Millisecond, (<-expired).Sub(start))
-	})
-}
-
 func TestContextEndsAsTheStandardOneDoes(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		ctx, cancel := WithTimeout(t.Context(), time.Second)

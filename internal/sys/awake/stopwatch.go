@@ -86,15 +86,6 @@ func (s *Stopwatch) Began() time.Time {
 	return s.began
 }
 
-// Restart sets it back to zero, unless it has expired.
-func (s *Stopwatch) Restart() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	if s.read(); s.expire != nil {
-		s.began = s.seen
-	}
-}
-
 // Stop freezes the reading, and frees the timer.
 func (s *Stopwatch) Stop() {
 	s.mu.Lock()

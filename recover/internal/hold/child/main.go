@@ -122,7 +122,7 @@ func (k *keeper) all() []*kept {
 // No event tells that a filesystem has been unmounted, or that a daemon has closed its descriptor and lives on: our copy keeps
 // the close from being the last, and to wait on the connection is to be woken by each of its requests. So one system call
 // looks at all the queues every pollEvery. A daemon is looked at if a request lies unread, and otherwise at one poll in pollsPerSweep.
-const pollEvery, pollsPerSweep = 500 * time.Millisecond, 20
+const pollEvery, pollsPerSweep = 2 * time.Second, 5
 
 func (k *keeper) poll() {
 	var held []*kept

@@ -6,15 +6,16 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/csi-medic/csi-medic/internal/sys/awake"
 	"github.com/csi-medic/csi-medic/internal/sys/pace"
 	"github.com/csi-medic/csi-medic/internal/sys/reexec"
 )
 
 // A child that is stopped would keep applications waiting with no limit. So it is asked for a sign of life, and killed without one.
-const pingEvery, silenceLimit = 5 * time.Second, 15 * time.Second
+// Pings are counted rather than time, so that a pause of the monitor's is not held against it.
+const pingEvery, mostUnanswered = 5 * time.Second, 3
 
 // Process is a running child.
 type Process struct {
@@ -23,8 +24,11 @@ type Process struct {
 
 	gone   chan struct{}
 	unsent pace.Signal
-	mu     sync.Mutex
-	queue  []Command
+	// unanswered counts the pings since the last report.
+	unanswered atomic.Int32
+
+	mu    sync.Mutex
+	queue []Command
 }
 
 // Start calls report for each report, in order, and then ended once.
@@ -44,9 +48,9 @@ func Start(report func(Report), ended func()) (*Process, error) {
 		_ = output.Close()
 	})
 	go p.send(input)
+	go p.ping()
 	go func() {
-		silence := awake.AfterFunc(silenceLimit, p.Kill)
-		for decoder := gob.NewDecoder(output); ; silence.Restart() {
+		for decoder := gob.NewDecoder(output); ; p.unanswered.Store(0) {
 			var r Report
 			if decoder.Decode(&r) != nil {
 				break
@@ -54,7 +58,6 @@ func Start(report func(Report), ended func()) (*Process, error) {
 				report(r)
 			}
 		}
-		silence.Stop()
 		p.Kill()
 		ended()
 		_ = cmd.Wait()
@@ -70,16 +73,23 @@ func (p *Process) Send(c Command) {
 	p.unsent.Send()
 }
 
+func (p *Process) ping() {
+	for p.unanswered.Add(1) <= mostUnanswered {
+		p.Send(Command{Op: ping})
+		select {
+		case <-p.gone:
+			return
+		case <-time.After(pingEvery):
+		}
+	}
+	p.Kill()
+}
+
 func (p *Process) send(to io.Writer) {
-	tick := time.NewTicker(pingEvery)
-	defer tick.Stop()
 	for encoder := gob.NewEncoder(to); ; {
 		select {
 		case <-p.gone:
 			return
-		case <-tick.C:
-			p.Send(Command{Op: ping})
-			continue
 		case <-p.unsent:
 		}
 		p.mu.Lock()
