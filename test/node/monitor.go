@@ -86,6 +86,9 @@ func (m *Monitor) Log() string { return m.log.String() }
 // finish ends the monitor and reports what it did wrong. The node waits for its end.
 func (m *Monitor) finish(races string) {
 	malformed := m.log.malformedLines()
+	if m.t.Failed() && !m.Running() {
+		m.t.Logf("monitor %d had ended: %s", m.PID(), m.cmd.ProcessState)
+	}
 	m.Signal(unix.SIGKILL)
 	reports, _ := filepath.Glob(races + ".*")
 	for _, path := range reports {
