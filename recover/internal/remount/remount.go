@@ -47,6 +47,8 @@ type Remount struct {
 	Stopping <-chan struct{}
 
 	done []string
+	// answered is the FUSE filesystem that has been staged and has answered a probe, or else 0.
+	answered uint64
 }
 
 // ErrNewMountHangs says that a new mount is in place, and has yet to answer. The volume is then on the driver's server.

@@ -104,8 +104,11 @@ func (r *Remount) awaitStarted(m volume.Mount, began time.Time) {
 	}
 }
 
-// verify probes what has been mounted at the path.
+// verify probes what has been mounted at the path. As in a check, one answer counts for every bind of a filesystem.
 func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
+	if r.answered != 0 && fuseDevice(m) == r.answered {
+		return nil
+	}
 	// Kubelet may wait for this answer: a mount that is there is not thrown away for its sake.
 	result := r.Lease.Probe(context.WithoutCancel(ctx), watcher.Target{Path: m.Path})
 	works := result.Reason == "" || result.Reason == event.AccessDenied // the check that follows classifies one that says nothing
@@ -120,6 +123,9 @@ func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
 	}
 	switch {
 	case works:
+		if m.Kind == volume.Staging && result.Err == nil {
+			r.answered = fuseDevice(m)
+		}
 		return nil
 	case keep:
 		return fmt.Errorf("the new mount is %s: %w", result.Reason, ErrNewMountHangs)
@@ -128,6 +134,20 @@ func (r *Remount) verify(ctx context.Context, m volume.Mount) error {
 		return cmp.Or(err, errNoNewMount)
 	}
 	return errors.Join(fmt.Errorf("the new mount is %s: %w", result.Reason, result.Err), r.giveUp(m))
+}
+
+// fuseDevice returns the device at the path of a FUSE volume, or 0. FUSE gives it without asking the daemon, as not every filesystem does.
+func fuseDevice(m volume.Mount) uint64 {
+	if !(mount.Entry{Type: m.Type}).IsFUSE() {
+		return 0
+	}
+	root, err := mount.Open(m.Path)
+	if err != nil {
+		return 0
+	}
+	defer root.Close()
+	device, _ := mount.DeviceOf(root) // 0 on failure
+	return device
 }
 
 // giveUp detaches whatever a call has mounted. Kubelet or a container may have bound
