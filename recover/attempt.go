@@ -48,6 +48,7 @@ type attempt struct {
 	refusal *Skip
 	// waitsFor shows what the attempt is about to wait for.
 	waitsFor func(Skip)
+	takeSlot func(ctx context.Context, p pool, waiting func() error) (release func(), err error)
 
 	// volume is the latest view, and planned the decision for which a server was chosen.
 	volume  volume.Volume
@@ -79,8 +80,12 @@ func (a *attempt) begin(ctx context.Context) error {
 		return choice.err
 	}
 
-	release, err := a.healer.takeSlot(ctx, pool{a.id.Driver, choice.basis.lost}, func() {
-		a.waitsFor(Skip{Cause: event.Queued, Detail: "the driver has as many repairs under way as --parallel-repairs allows"})
+	release, err := a.takeSlot(ctx, pool{a.id.Driver, choice.basis.lost}, func() error {
+		if a.trigger < byHand && len(a.aside) == 0 { // the others cannot simply begin again
+			return errQueued
+		}
+		a.waitsFor(Skip{Cause: event.Queued, Detail: errQueued.Error()})
+		return nil
 	})
 	if err != nil {
 		return err

@@ -23,10 +23,11 @@ type Healer struct {
 	writers *writers.Search
 	working sync.WaitGroup
 
-	mu    sync.Mutex
-	ctx   context.Context // nil unless Run is under way
-	jobs  map[volume.ID]*job
-	pools map[pool]chan struct{}
+	mu   sync.Mutex
+	ctx  context.Context // nil unless Run is under way
+	jobs map[volume.ID]*job
+	// The first Options.Parallel tickets of a line have the slots.
+	lines map[pool][]*ticket
 }
 
 // New returns a Healer. It must be called before volumes.Run.
@@ -34,7 +35,7 @@ func New(volumes *registry.Volumes, opts Options) *Healer {
 	opts = opts.withDefaults()
 	h := &Healer{
 		volumes: volumes, opts: opts, locks: driverLocks{stateDir: opts.StateDir},
-		jobs: map[volume.ID]*job{}, pools: map[pool]chan struct{}{},
+		jobs: map[volume.ID]*job{}, lines: map[pool][]*ticket{},
 	}
 	h.holder, h.writers = h.newHolder(), writers.NewSearch(opts.DeviceOf)
 	volumes.Subscribe(h.notice)
@@ -167,30 +168,5 @@ func (h *Healer) situation(v volume.Volume, allowed bool, j *journal.Journal, ou
 		volume: v, policy: h.opts.Policy(), allowed: allowed, selfRepairing: outage.selfRepairing,
 		resumed: j.Repairing, hangGrace: h.opts.HangGrace, now: time.Now(),
 		calls: h.volumes.OverdueCalls(v.ID), servers: serversOf(j, v),
-	}
-}
-
-// pool keeps a driver that hangs, or a zone that is lost, from holding up other repairs.
-type pool struct {
-	driver string
-	hung   bool
-}
-
-// takeSlot calls waiting if there is none at once.
-func (h *Healer) takeSlot(ctx context.Context, p pool, waiting func()) (release func(), err error) {
-	h.mu.Lock()
-	if h.pools[p] == nil {
-		h.pools[p] = make(chan struct{}, h.opts.Parallel)
-	}
-	slots := h.pools[p]
-	h.mu.Unlock()
-	if len(slots) == cap(slots) {
-		waiting()
-	}
-	select {
-	case <-ctx.Done():
-		return nil, context.Cause(ctx)
-	case slots <- struct{}{}:
-		return sync.OnceFunc(func() { <-slots }), nil
 	}
 }

@@ -37,6 +37,7 @@ type job struct {
 	loaded      bool
 	triedByHand bool // whether Heal has made an attempt
 	retry       retry
+	ticket      *ticket // nil unless it is in line, or has yet to use its slot
 	outage      outageLog
 	split       string // as in Progress
 }
@@ -98,12 +99,17 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 	if d.skip != nil {
 		j.outage.skipped(v, d.skip)
 	}
-	if time.Now().After(j.retry.notBefore) && (!d.empty() || (finishes && needsRecovery(&j.journal.Journal, v))) {
+	if due := time.Now().After(j.retry.notBefore) && (!d.empty() || (finishes && needsRecovery(&j.journal.Journal, v))); !due {
+		j.leaveLine()
+	} else if had := j.ticket; !had.waits() {
 		t := recoveryOnly
 		if repairs {
 			t = automatic
 		}
 		_, _, _ = j.round(ctx, t) // it has reported how each attempt ended
+		if j.ticket == had {      // it has not come as far as to need its slot
+			j.leaveLine()
+		}
 		v = j.current()
 		d = j.decide(v, repairs)
 	}
@@ -123,7 +129,7 @@ func (j *job) step(ctx context.Context) (next time.Time, more bool) {
 			soonest(refusal.until)
 			soonest(j.retry.refusal.lookAt)
 		}
-		if !d.empty() {
+		if !d.empty() && j.ticket == nil {
 			soonest(time.Now().Add(max(time.Until(j.retry.notBefore), time.Millisecond)))
 		}
 		more = true

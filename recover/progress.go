@@ -62,6 +62,8 @@ type standing struct {
 // explain says why an outage goes on, given what is to be done now. It has an answer for every decision.
 func (j *job) explain(v volume.Volume, d decision) Skip {
 	switch last := j.outage.obstacle; {
+	case !d.empty() && j.ticket != nil && last.Cause != event.AttemptsFail:
+		return Skip{Cause: event.Queued, Detail: errQueued.Error()}
 	case !d.empty() && last.Cause != "":
 		return last
 	case !d.empty() && j.retry.flapping():

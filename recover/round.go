@@ -72,7 +72,7 @@ func (j *job) round(ctx context.Context, t trigger) (last *attempt, steps []stri
 	j.outage.obstacle = Skip{}
 	var aside setAside
 	for {
-		a := &attempt{healer: j.healer, id: j.id, trigger: t, journal: j.journal, outage: &j.outage, aside: aside}
+		a := &attempt{healer: j.healer, id: j.id, trigger: t, journal: j.journal, outage: &j.outage, aside: aside, takeSlot: j.takeSlot}
 		if t < byHand {
 			a.refusal = j.retry.refusal.skip()
 		}
@@ -83,6 +83,10 @@ func (j *job) round(ctx context.Context, t trigger) (last *attempt, steps []stri
 			j.publish(a.volume, cmp.Or(j.outage.obstacle, earlier, Skip{Cause: event.InProgress, Detail: "the repair is being prepared"}))
 		}
 		err := a.begin(ctx)
+		if errors.Is(err, errQueued) {
+			j.outage.obstacle = earlier
+			return a, nil, err
+		}
 		var done part
 		if partial, ok := errors.AsType[partError](err); ok {
 			done, err = partial.part, partial.error

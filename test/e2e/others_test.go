@@ -256,6 +256,22 @@ func TestPathWhoseRepairIsStuckHoldsUpNoOther(t *testing.T) {
 	}
 }
 
+func TestVolumeThatLeavesTheLineKeepsNoSlot(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--parallel-repairs=1")
+	first, leaver, last := b.user(b.volume()), b.user(b.volume()), b.user(b.volume())
+	b.driver.Inject(driver.Fault{Kind: driver.HoldBefore, Method: driver.Stage, Times: 1})
+	first.volume.KillDaemon()
+	b.driver.AwaitHeld()
+	for _, u := range []user{leaver, last} {
+		u.volume.KillDaemon()
+		b.awaitCause(u.volume, event.Queued)
+	}
+	b.delete(leaver.pod)
+	b.driver.Release()
+	node.AwaitCount[event.VolumeRecovered](b.monitor, 2)
+	reads(t, last.Container, "/data/file", "root")
+}
+
 func TestRepairThatWaitsForASlotSaysSo(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--parallel-repairs=1")
 	first, second := b.user(b.volume()), b.user(b.volume())
