@@ -34,7 +34,7 @@ func (w *Watch) Poll() {
 
 // Run polls until ctx ends.
 func (w *Watch) Run(ctx context.Context) {
-	for w.Poll(); pace.Sleep(ctx, pollEvery); {
+	for w.Poll(); pace.Tick(ctx, pollEvery); {
 		w.Poll()
 	}
 }

@@ -74,7 +74,7 @@ func (s *Server) serve(ctx context.Context, listening func()) error {
 	defer serving.Wait()
 	serving.Go(func() { _ = server.Serve(listener) }) // it closes the listener, which the loop notices
 	listening()
-	for pace.Sleep(ctx, relistenEvery) {
+	for pace.Tick(ctx, relistenEvery) {
 		if !listener.InPlace() {
 			break
 		}

@@ -74,3 +74,9 @@ func Sleep(ctx context.Context, d time.Duration) bool {
 		return true
 	}
 }
+
+// Tick is Sleep until the clock next reads a multiple of every. Loops that use it wake
+// the process together, and to be woken costs an idle process more than the work does.
+func Tick(ctx context.Context, every time.Duration) bool {
+	return Sleep(ctx, time.Until(time.Now().Truncate(every).Add(every)))
+}

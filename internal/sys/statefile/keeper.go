@@ -97,7 +97,7 @@ func (k *Keeper) directory(path string) *directory {
 // removal once it is made good, and once if it cannot be.
 func (k *Keeper) Run(ctx context.Context, report func(text string)) {
 	for running, failing := true, false; running; {
-		if running = pace.Sleep(ctx, checkEvery); !k.changed() {
+		if running = pace.Tick(ctx, checkEvery); !k.changed() {
 			continue
 		}
 		pace.Sleep(ctx, settleTime)
