@@ -76,7 +76,7 @@ func TestChaos(t *testing.T) { dealChaos(t, 0) }
 func TestChaosWithHold(t *testing.T) { dealChaos(t, time.Minute) }
 
 func dealChaos(t *testing.T, hold time.Duration) {
-	b := newBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s", "--reopen-grace=50ms")
+	b := newLoneBed(t, driver.Config{}, "--poll-interval=100ms", "--probe-timeout=300ms", "--call-timeout=3s", "--reopen-grace=50ms")
 	endpoint := freeAddress(t)
 	b.flags = append(b.flags, "--http-endpoint="+endpoint, b.driver.HoldFlag(hold))
 	c := &chaos{bed: b, endpoint: endpoint, random: rand.New(rand.NewPCG(*chaosSeed, 0)), written: map[string]app.Progress{}, dealt: map[string]int{}}

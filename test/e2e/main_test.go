@@ -34,6 +34,12 @@ type bed struct {
 func newBed(t *testing.T, config driver.Config, flags ...string) *bed {
 	t.Helper()
 	t.Parallel()
+	return newLoneBed(t, config, flags...)
+}
+
+// newLoneBed is for a test that no other may run beside. All share one /proc, so a monitor follows the others' daemons too.
+func newLoneBed(t *testing.T, config driver.Config, flags ...string) *bed {
+	t.Helper()
 	sandbox.NeedFUSE(t)
 	b := &bed{Node: node.New(t), t: t}
 	b.driver = b.StartDriver(config)
