@@ -16,10 +16,30 @@ type faults struct {
 type mountState struct {
 	reason event.Reason
 	layers int
-	// own is true if a change of the reason would be the path's own: it has been
-	// probed, its pod stays, and it is not the bind of a faulty staging path.
-	own  bool
-	busy bool
+	origin origin
+	busy   bool
+}
+
+// origin says whose fault a path's reason is.
+type origin int
+
+const (
+	// untold is for a path that has not been probed, or whose pod is leaving.
+	untold origin = iota
+	// inherited is for the bind of a faulty staging path.
+	inherited
+	own
+)
+
+func originOf(v volume.Volume, m volume.Mount) origin {
+	switch {
+	case m.Kind == volume.Target && staged(v) && v.Mounts[0].Faulty():
+		return inherited
+	case m.Unknown || m.Pod.State == volume.PodLeaving:
+		return untold
+	default:
+		return own
+	}
 }
 
 type staleBind struct {
@@ -31,8 +51,7 @@ func faultsOf(s situation) faults {
 	v := s.volume
 	f := faults{mounts: make(map[string]mountState, len(v.Mounts)), staleBinds: map[staleBind]bool{}}
 	for _, m := range v.Mounts {
-		follows := m.Kind == volume.Target && staged(v) && v.Mounts[0].Faulty()
-		state := mountState{m.Reason, m.Layers, !m.Unknown && m.Pod.State != volume.PodLeaving && !follows, s.busy(m.Path) != nil}
+		state := mountState{m.Reason, m.Layers, originOf(v, m), s.busy(m.Path) != nil}
 		if serverLost(m) { // CIFS goes from one of these to the other, and back
 			state.reason = event.Unreachable
 		}
@@ -50,10 +69,12 @@ func (f faults) same(other faults) bool {
 	return maps.Equal(f.mounts, other.mounts) && maps.Equal(f.staleBinds, other.staleBinds)
 }
 
-// newSince reports whether a mount has failed, or fails in another way. A pod that comes or goes is no new fault.
+// newSince reports whether a mount has failed, fails in another way, or still fails now that
+// its staging path works. A pod that comes or goes is no new fault.
 func (f faults) newSince(before faults) bool {
 	for path, now := range f.mounts {
-		if was := before.mounts[path]; was.own && now.own && now.reason != "" && now.reason != was.reason {
+		was := before.mounts[path]
+		if now.origin == own && now.reason != "" && (was.origin == inherited || (was.origin == own && now.reason != was.reason)) {
 			return true
 		}
 	}

@@ -37,6 +37,18 @@ func TestWrongPasswordIsTriedOnceWhilePodsComeAndGo(t *testing.T) {
 	assert.Contains(t, b.awaitCause(v, event.AttemptsFail).Detail, "mount error(13)")
 }
 
+func TestWrongPasswordOfAPublishIsTriedOnceAfterItsStageHasWorked(t *testing.T) {
+	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
+	v := b.volumeOf(node.VolumeSpec{PublishSecrets: oldPassword})
+	b.user(v)
+	b.driver.Inject(refuseOldPassword)
+	v.KillDaemon()
+	assert.Equal(t, event.Duration(time.Minute), node.Await[event.RemountFailed](b.monitor).RetryIn)
+	b.awaitTicks(10)
+	assert.Len(t, b.driver.Calls(driver.Stage), 2)
+	assert.Len(t, b.driver.Calls(driver.Publish), 2, "kubelet's, and one of the repair's")
+}
+
 func TestPasswordThatANewPodBringsEndsTheWait(t *testing.T) {
 	b := newBed(t, driver.Config{Mode: driver.Direct})
 	v := b.volumeOf(node.VolumeSpec{PublishSecrets: oldPassword})
