@@ -78,7 +78,7 @@ func TestEventThatKeepsFailingHoldsUpNoOther(t *testing.T) {
 	s.Refuse("namespaces/webhook/events", 0)
 	s.Await(t, 2, "namespaces/webhook/events")
 	s.Await(t, 4, "namespaces/shop/events")
-	assert.Len(t, kubetest.Emitted[event.WatchRestored](s), 1)
+	kubetest.Eventually(t, func() bool { return len(kubetest.Emitted[event.WatchRestored](s)) == 1 })
 }
 
 func TestEventsThatHangOrPileUpCostOthersNothing(t *testing.T) {
