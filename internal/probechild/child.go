@@ -105,13 +105,15 @@ func (c *child) send(encoder *gob.Encoder) {
 
 func (c *child) receive(decoder *gob.Decoder) {
 	for {
-		var r reply
-		if decoder.Decode(&r) != nil {
+		var batch []reply
+		if decoder.Decode(&batch) != nil {
 			return
 		}
 		c.mu.Lock()
-		if replies := c.waiting[r.ID]; replies != nil {
-			replies <- r
+		for _, r := range batch {
+			if replies := c.waiting[r.ID]; replies != nil {
+				replies <- r
+			}
 		}
 		c.mu.Unlock()
 	}

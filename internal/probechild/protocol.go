@@ -8,7 +8,7 @@ import (
 	"github.com/csi-medic/csi-medic/watcher"
 )
 
-// request asks for a probe, or with no path for a sign of life. Requests travel in batches.
+// request asks for a probe, or with no path for a sign of life. Requests and replies travel in batches.
 type request struct {
 	ID     uint64
 	Target watcher.Target
@@ -16,7 +16,7 @@ type request struct {
 
 type reply struct {
 	ID uint64
-	// Released marks the reply that comes ahead of the result.
+	// Released marks the reply that comes ahead of a slow result.
 	Released bool
 	Usage    watcher.Usage
 	Moved    bool

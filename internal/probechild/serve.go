@@ -1,7 +1,6 @@
 package probechild
 
 import (
-	"bufio"
 	"encoding/gob"
 	"io"
 	"os"
@@ -34,8 +33,8 @@ const (
 // which takes one thread and few wake-ups. When one is not, it adds workers.
 type server struct {
 	mu       sync.Mutex
-	out      *bufio.Writer
 	encoder  *gob.Encoder
+	unsent   []reply
 	queue    []queued
 	taken    bool // whether any was, since the last watch
 	extra    int  // workers added at the last watch
@@ -49,8 +48,7 @@ type queued struct {
 }
 
 func serve(requests io.Reader, replies io.Writer) {
-	s := &server{out: bufio.NewWriter(replies)}
-	s.encoder = gob.NewEncoder(s.out)
+	s := &server{encoder: gob.NewEncoder(replies)}
 	s.watch = time.AfterFunc(watchEvery, s.checkQueue)
 	for decoder := gob.NewDecoder(requests); ; {
 		var batch []request
@@ -72,7 +70,7 @@ func (s *server) work() {
 	for {
 		s.mu.Lock()
 		if len(s.queue) == 0 {
-			_ = s.out.Flush() // if the parent has gone, the requests end too
+			s.flush()
 			s.mu.Unlock()
 			return
 		}
@@ -99,8 +97,18 @@ func (s *server) answer(req request) reply {
 func (s *server) send(r reply) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_ = s.encoder.Encode(r)
+	if last := len(s.unsent) - 1; last >= 0 && s.unsent[last].ID == r.ID { // a result says Released too
+		s.unsent = s.unsent[:last]
+	}
+	s.unsent = append(s.unsent, r)
 	s.keepWatch()
+}
+
+func (s *server) flush() {
+	if len(s.unsent) > 0 {
+		_ = s.encoder.Encode(s.unsent) // if the parent has gone, the requests end too
+		s.unsent = s.unsent[:0]
+	}
 }
 
 func (s *server) keepWatch() {
@@ -114,7 +122,7 @@ func (s *server) keepWatch() {
 func (s *server) checkQueue() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	_ = s.out.Flush()
+	s.flush()
 	if len(s.queue) > 0 && (!s.taken || time.Since(s.queue[0].at) > longestQueue) {
 		s.extra = min(max(2*s.extra, 1), len(s.queue))
 		for range s.extra {
