@@ -27,8 +27,9 @@ type T interface {
 // Eventually waits until a condition holds, and fails the test if it never does.
 func Eventually(t T, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(WaitLimit); !holds(); time.Sleep(2 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	// Less often as the wait goes on, or asking would take the processor from what is waited for.
+	for began := time.Now(); !holds(); time.Sleep(max(2*time.Millisecond, time.Since(began)/100)) {
+		if time.Since(began) > WaitLimit {
 			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
