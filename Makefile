@@ -3,13 +3,19 @@
 SHELL := bash
 
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo dev)
-GO_BUILD = CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X main.stamped=$(VERSION)'
+GO_BUILD = go build -ldflags '-s -w -X main.stamped=$(VERSION)'
 
-GOLANGCI_LINT := bin/tools/golangci-lint-v2.15.0/golangci-lint
+# Programs, tests and linters share these, so that a dependency is compiled once, and once more for the race detector.
+export CGO_ENABLED := 0
+export GOFLAGS := $(shell go env GOFLAGS) -trimpath
+
+# .ci/run installs the same version ready-made.
+GOLANGCI_LINT := bin/tools/golangci-lint-v2.12.2/bin/golangci-lint
 CSI_SANITY := bin/tools/csi-sanity-v5.6.0/csi-sanity
 
 # The race detector needs a C compiler. Without one the tests run all the same, and say so.
 RACE := $(if $(shell command -v $$(go env CC)),-race)
+WITH_CGO := $(if $(RACE),CGO_ENABLED=1)
 
 .PHONY: help build demo test stress soak bench fuzz lint compat compat-record clean
 
@@ -29,8 +35,8 @@ demo: build bin/testbed ## Break a provider socket and a mount, and watch both b
 test: $(CSI_SANITY) ## Run the tests, with the race detector
 	$(if $(RACE),,$(if $(filter true,$(CI)),$(error the race detector needs a C compiler),$(warning no C compiler: running WITHOUT the race detector)))
 	@# Compiled now, so that no test with a short timeout shares the machine with a cold build.
-	@CGO_ENABLED=0 go build -o /dev/null ./test/cmd/testbed && go build $(RACE) -o /dev/null ./cmd/csi-medic
-	PATH="$(abspath $(dir $(CSI_SANITY))):$$PATH" go test $(RACE) -timeout 15m $(TESTFLAGS) ./...
+	@go build -o /dev/null ./test/cmd/testbed && $(WITH_CGO) go build $(RACE) -o /dev/null ./cmd/csi-medic
+	PATH="$(abspath $(dir $(CSI_SANITY))):$$PATH" $(WITH_CGO) go test $(RACE) -timeout 15m $(TESTFLAGS) ./...
 
 ROUNDS ?= 5
 stress: ## Run the tests ROUNDS times on an overloaded machine, to bring out rare races
@@ -68,7 +74,7 @@ clean: ## Remove what was built
 	rm -rf bin dist
 
 $(GOLANGCI_LINT):
-	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.15.0
+	GOBIN=$(abspath $(@D)) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@v2.12.2
 
 $(CSI_SANITY):
 	GOBIN=$(abspath $(@D)) go install github.com/kubernetes-csi/csi-test/v5/cmd/csi-sanity@v5.6.0

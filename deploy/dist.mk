@@ -23,7 +23,7 @@ bin/dist/%: FORCE
 	GOOS=$(word 1,$(subst _, ,$(*D))) GOARCH=$(word 2,$(subst _, ,$(*D))) $(GO_BUILD) -buildvcs=false -o $@ ./cmd/$(@F)
 
 bin/image bin/testregistry: FORCE
-	GOOS= GOARCH= CGO_ENABLED=0 go build -C deploy/image -trimpath -buildvcs=false -o ../../$@ ./$(filter-out image,$(@F))
+	GOOS= GOARCH= go build -C deploy/image -buildvcs=false -o ../../$@ ./$(filter-out image,$(@F))
 
 image: bin/image bin/dist/linux_$(ARCH)/csi-medic ## Write dist/csi-medic-image.tar, with no container engine; ARCH=arm64 for that architecture
 	@mkdir -p $(dir $(IMAGE_TAR))
@@ -57,7 +57,7 @@ dist: bin/image $(MONITORS) $(PLUGINS) ## Build a release in dist/: programs, im
 # tested with the flags that it is built with, and compiled only once.
 test: test-image
 test-image:
-	CGO_ENABLED=0 go test -C deploy/image -trimpath -count 1 ./...
+	go test -C deploy/image -count 1 ./...
 
 lint: lint-image
 lint-image: $(GOLANGCI_LINT)

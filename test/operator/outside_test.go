@@ -37,13 +37,13 @@ func TestAnotherModuleImportsThePublicPackagesAndRepairsAMount(t *testing.T) {
 	require.NoError(t, os.WriteFile(filepath.Join(dir, "more.go"), []byte(more), 0o600))
 	inModule := func(program string, args ...string) string {
 		cmd := exec.Command(program, args...)
-		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "GOFLAGS=-buildvcs=false")
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GOPROXY=off", "GOWORK=off", "CGO_ENABLED=0")
 		r := run(t, cmd)
 		require.Zero(t, r.code, r.err)
 		return r.out
 	}
 	inModule("go", "mod", "edit", "-module=driver.example/driver", "-require="+module+"@v0.0.0", "-replace="+module+"="+root)
-	inModule("go", "build", "-o", "driver", ".")
+	inModule("go", "build", "-buildvcs=false", "-o", "driver", ".")
 	assert.Equal(t, "scratch is NotMounted\nscratch works again after a remount\nthe new mount was unpublished\n", inModule(filepath.Join(dir, "driver")))
 
 	assert.NotRegexp(t, "client-go|prometheus", inModule("go", "list", "-deps", "."))

@@ -14,6 +14,7 @@ import (
 // Load compiles the packages and returns their types.
 func Load(importPaths ...string) ([]*types.Package, error) {
 	list := exec.Command("go", append([]string{"list", "-export", "-deps", "-f", "{{.ImportPath}} {{.Export}}"}, importPaths...)...)
+	list.Env = append(os.Environ(), "CGO_ENABLED=0") // as the program is built, so that they are compiled already
 	var stderr strings.Builder
 	list.Stderr = &stderr
 	out, err := list.Output()
