@@ -152,7 +152,7 @@ func (s *Server) takeOver(finder *device.Finder) error {
 	ask()
 	for began, read := time.Now(), time.Now(); time.Since(read) < unreadFor; {
 		select {
-		case <-answered: //nolint:errcheck // An error is an answer too.
+		case <-answered: // an error is an answer too
 			return ErrNotDead
 		case <-time.After(time.Millisecond):
 		}
