@@ -40,13 +40,13 @@ func TestWrongPasswordIsTriedOnceWhilePodsComeAndGo(t *testing.T) {
 func TestWrongPasswordOfAPublishIsTriedOnceAfterItsStageHasWorked(t *testing.T) {
 	b := newBed(t, driver.Config{}, "--poll-interval=20ms")
 	v := b.volumeOf(node.VolumeSpec{PublishSecrets: oldPassword})
-	b.user(v)
+	u := b.user(v)
 	b.driver.Inject(refuseOldPassword)
 	v.KillDaemon()
 	assert.Equal(t, event.Duration(time.Minute), node.Await[event.RemountFailed](b.monitor).RetryIn)
 	b.awaitTicks(10)
-	assert.Len(t, b.driver.Calls(driver.Stage), 2)
-	assert.Len(t, b.driver.Calls(driver.Publish), 2, "kubelet's, and one of the repair's")
+	assert.Len(t, b.callsAt(v.StagingPath, driver.Stage), 2)
+	assert.Len(t, b.callsAt(u.pod.Target(v), driver.Publish), 2, "kubelet's, and one of the repair's")
 }
 
 func TestPasswordThatANewPodBringsEndsTheWait(t *testing.T) {
