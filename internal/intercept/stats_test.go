@@ -63,6 +63,23 @@ func TestLateAnswerDoesNotOutliveItsPath(t *testing.T) {
 	assert.Empty(t, answers.of(key).get())
 }
 
+func TestPathOfAnUnhealthyVolumeIsAbnormalUntilItHasAnswered(t *testing.T) {
+	dead := volume.Health{Reason: event.Disconnected, Error: "transport endpoint is not connected"}
+	v := volume.Volume{Condition: volume.Unhealthy, Health: dead, Mounts: []volume.Mount{
+		{Path: "/dead", Health: dead}, {Path: "/unprobed", Unknown: true}, {Path: "/working"},
+	}}
+	abnormal := func(path string) bool {
+		return stored{volumePath: volumePath{"v", path}, volume: v}.condition(condition{}, nil).abnormal
+	}
+	assert.True(t, abnormal("/dead"))
+	assert.True(t, abnormal("/unseen"))
+	assert.True(t, abnormal("/unprobed"))
+	assert.False(t, abnormal("/working"))
+
+	v.Condition, v.Health, v.Mounts = volume.Healthy, volume.Health{}, v.Mounts[1:]
+	assert.False(t, abnormal("/unprobed"))
+}
+
 func TestOurInodeFiguresAreOnlyForADriverWithoutStats(t *testing.T) {
 	s := stored{volume: volume.Volume{Usage: watcher.Usage{TotalBytes: 100, TotalInodes: 1, UsedInodes: 1}}}
 	require.Len(t, s.usage(), 2)

@@ -20,7 +20,14 @@ type stored struct {
 	known bool
 }
 
-func (s stored) health() volume.Health { return s.volume.HealthAt(s.path) }
+// health gives a path of an unhealthy volume no all-clear before a probe of it has had an answer.
+func (s stored) health() volume.Health {
+	health := s.volume.HealthAt(s.path)
+	if m, _ := s.volume.MountAt(s.path); m.Unknown && !health.Faulty() && s.volume.Condition == volume.Unhealthy {
+		return s.volume.Health
+	}
+	return health
+}
 
 func (n *Node) stored(ctx context.Context, handle, path string) (stored, error) {
 	driver, err := n.awaitIdentity(ctx)
