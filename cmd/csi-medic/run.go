@@ -32,7 +32,7 @@ func economize() {
 	if os.Getenv("GOMAXPROCS") == "" {
 		runtime.GOMAXPROCS(1)
 	}
-	resident.UnmapProgram()
+	resident.UnmapAfterStart()
 }
 
 func runCommand() *cobra.Command {

@@ -41,8 +41,8 @@ func (j Job) TakeOver(run func()) {
 	}
 	// A signal to the whole process group is for the parent, which still needs its children to finish its repairs.
 	signal.Ignore(unix.SIGTERM, unix.SIGINT)
+	resident.UnmapAfterStart()
 	go func() {
-		resident.UnmapProgram()
 		run()
 		os.Exit(0)
 	}()

@@ -5,12 +5,19 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
 
+// startTakes leaves time for the first calls and messages, for which encoders search the program's types.
+const startTakes = 5 * time.Second
+
+// UnmapAfterStart calls UnmapProgram once, when the process has started up.
+// A start brings in many pages that are never used again, and one that stays mapped is slow to be reclaimed.
+func UnmapAfterStart() { time.AfterFunc(startTakes, UnmapProgram) }
+
 // UnmapProgram lets go of the program's code and constants, which come back from the page cache as they are used.
-// Packages' initialisation brings in many pages that are never used again, and one that stays mapped is slow to be reclaimed.
 func UnmapProgram() {
 	path, _ := os.Readlink("/proc/self/exe")
 	smaps, _ := os.ReadFile("/proc/self/smaps")

@@ -74,7 +74,7 @@ func (f *file[E]) save(k kind[E], c *Checkpoint, entries []E) {
 		err = statefile.Write(path, version, entries)
 	}
 	if err == nil {
-		f.stored = entries
+		f.stored = slices.Clone(entries) // without the room that appending has left
 	} else if !f.unwritable {
 		c.Events.Emit(event.StateFailed{Path: path, Error: err.Error()})
 	}

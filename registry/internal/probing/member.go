@@ -14,7 +14,7 @@ import (
 type member struct {
 	path  *observed.Path
 	bind  *observed.Bind // nil for the path's own mount
-	entry mount.Entry
+	entry *mount.Entry
 }
 
 // filesystems lists each filesystem's members, those on the host first.
@@ -40,13 +40,13 @@ func filesystems(paths []*observed.Path) [][]member {
 	}
 	for _, p := range paths {
 		if p.Mounted && !p.Missing && !p.Substitute {
-			add(member{path: p, entry: p.Top.Entry})
+			add(member{path: p, entry: &p.Top.Entry})
 		}
 	}
 	for _, p := range paths {
 		for i := range p.Seen {
 			if bind := &p.Seen[i]; !bind.Bare && (!p.Substitute || bind.Device != p.Top.Device) {
-				add(member{path: p, bind: bind, entry: bind.Entry})
+				add(member{path: p, bind: bind, entry: &bind.Entry})
 			}
 		}
 	}
@@ -86,15 +86,15 @@ func (m member) target() (watcher.Target, bool) {
 	p := m.path
 	switch {
 	case m.bind == nil && p.Link.Is:
-		return targetOf(m.entry, m.entry.Path, p.Link.PID), true
+		return targetOf(*m.entry, m.entry.Path, p.Link.PID), true
 	case m.bind == nil:
-		return targetOf(m.entry, p.Path, 0), true
+		return targetOf(*m.entry, p.Path, 0), true
 	case m.bind.Enclosed && !m.entry.IsNFS(): // the way to it leads through another volume
 		return watcher.Target{}, false
 	case m.bind.Container.ID == "" && !p.Running() && m.entry.Device == p.Top.Device: // kubelet unmounts its own binds without a call
 		return watcher.Target{}, false
 	default:
-		return targetOf(m.entry, m.bind.Path, m.bind.PID), true
+		return targetOf(*m.entry, m.bind.Path, m.bind.PID), true
 	}
 }
 
@@ -107,7 +107,7 @@ func targetOf(e mount.Entry, path string, pid int) watcher.Target {
 }
 
 func fileTarget(p *observed.Path, file string) watcher.Target {
-	target, _ := member{path: p, entry: p.Top.Entry}.target()
+	target, _ := member{path: p, entry: &p.Top.Entry}.target()
 	target.File = path.Clean(file)
 	return target
 }
