@@ -2,6 +2,8 @@ package main
 
 import (
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"time"
 
@@ -40,6 +42,7 @@ func newFleet(t node.T, s size) *fleet { return newHeldFleet(t, s, 0) }
 // newHeldFleet gives the driver a hold, unless that is 0.
 func newHeldFleet(t node.T, s size, hold time.Duration) *fleet {
 	f := &fleet{Node: node.New(t), t: t}
+	f.Binary = copyOfMonitor(f.Node, t)
 	f.driver = f.StartDriver(driver.Config{})
 	f.flags = append(f.driver.UseProxy(), "--heal=*")
 	if hold > 0 {
@@ -58,6 +61,16 @@ func newHeldFleet(t node.T, s size, hold time.Duration) *fleet {
 		}
 	}
 	return f
+}
+
+// copyOfMonitor puts the program on the node's tmpfs, whose pages are small. From a disk the kernel maps whole
+// folios of the page cache, and the RSS of one build then differs by 9 MiB with how its file was last read or written.
+func copyOfMonitor(n *node.Node, t node.T) string {
+	program, err := os.ReadFile(node.MonitorBinary(t))
+	must(t, err)
+	path := filepath.Join(n.Dir, "csi-medic")
+	must(t, os.WriteFile(path, program, 0o700))
+	return path
 }
 
 func (f *fleet) newVolume() *node.Volume {

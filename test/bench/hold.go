@@ -148,14 +148,11 @@ func measureHeldIdle(t node.T) {
 	time.Sleep(20 * time.Second) // until nothing on the node is new
 	var baseline float64
 	idle := load(f.monitor, func() { baseline = load(plain, func() { time.Sleep(idleTime) }) })
-	usedWithout := costOf(plain)
 	plain.Stop()
 	used := costOf(f.monitor)
 	f.AwaitConnectionsHeld(f.volumes...)
 	row("held filesystems, pod mounts, containers", "%d, %d, %d", full.filesystems, full.podMounts, full.containers)
 	row("idle", "%.2f%% of a core, target <= 0.5%%: %s", idle, metOrMissed(idle <= 0.5))
 	row("  without hold", "%.2f%% of a core", baseline)
-	row("memory, with its child processes", "%.1f MiB PSS, target <= 64: %s", used.pss, metOrMissed(used.pss <= 64))
-	row("  RSS, which counts the program three times", "%.1f MiB", used.rss)
-	row("  RSS without hold", "%.1f MiB", usedWithout.rss)
+	row("memory, with its child processes", "%.1f MiB RSS (%.1f PSS), target <= 64: %s", used.rss, used.pss, metOrMissed(used.rss <= 64))
 }
