@@ -64,7 +64,7 @@ func newHeldFleet(t node.T, s size, hold time.Duration) *fleet {
 }
 
 // copyOfMonitor puts the program on the node's tmpfs, whose pages are small. From a disk the kernel maps whole
-// folios of the page cache, and the RSS of one build then differs by 9 MiB with how its file was last read or written.
+// folios of the page cache, and the RSS of one build then differs by about 10 MiB with how its file was last read or written.
 func copyOfMonitor(n *node.Node, t node.T) string {
 	program, err := os.ReadFile(node.MonitorBinary(t))
 	must(t, err)
