@@ -214,7 +214,7 @@ type footprint struct{ descriptors, goroutines int }
 // footprint counts the descriptors of the monitor's children too.
 func (c *chaos) footprint() footprint {
 	c.probeChild() // which waits for the first
-	f := footprint{descriptors: c.monitor.Descriptors() - c.stateDirectoriesOpen()}
+	f := footprint{descriptors: c.monitor.Descriptors()}
 	processes, _ := filepath.Glob("/proc/[0-9]*")
 	for _, dir := range processes {
 		if status, _ := os.ReadFile(dir + "/status"); strings.Contains(string(status), fmt.Sprintf("\nPPid:\t%d\n", c.monitor.PID())) {
@@ -232,20 +232,6 @@ func (c *chaos) footprint() footprint {
 	_, err = fmt.Sscan(value, &f.goroutines)
 	require.NoError(c.t, err)
 	return f
-}
-
-// stateDirectoriesOpen counts each once. The monitor keeps one open from its first use, which may be at the first outage.
-func (c *chaos) stateDirectoriesOpen() int {
-	open := map[string]bool{}
-	descriptors, _ := filepath.Glob(fmt.Sprintf("/proc/%d/fd/*", c.monitor.PID()))
-	for _, descriptor := range descriptors {
-		if path, _ := os.Readlink(descriptor); filepath.Dir(path) == c.StateDir {
-			if info, err := os.Stat(path); err == nil && info.IsDir() {
-				open[path] = true
-			}
-		}
-	}
-	return len(open)
 }
 
 func freeAddress(t *testing.T) string {

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"fmt"
 	"io"
 	"os"
 	"os/exec"
@@ -20,7 +21,8 @@ type Monitor struct {
 	// Stdin is the monitor's standard input, to be closed under --subprocess.
 	Stdin io.Closer
 
-	log log
+	log      log
+	stateDir string
 }
 
 // StartMonitor starts the monitor on this node's directories, and waits for MonitorStarted.
@@ -37,7 +39,7 @@ func (n *Node) StartMonitor(flags ...string) *Monitor {
 // line that is not JSON. Its log is shown when the test fails.
 func (n *Node) LaunchMonitor(flags ...string) *Monitor {
 	n.t.Helper()
-	m := &Monitor{}
+	m := &Monitor{stateDir: n.StateDir}
 	races := filepath.Join(n.Dir, n.unique("race"))
 	cmd := n.Command("run", append([]string{"--logging-format=json", "--provider-dir=" + n.ProviderDir}, flags...)...)
 	if len(n.Wrapper) > 0 {
@@ -52,6 +54,24 @@ func (n *Node) LaunchMonitor(flags ...string) *Monitor {
 	m.Stdin, m.process = stdin, n.adopt(cmd, m.log.end)
 	n.t.Cleanup(func() { m.finish(races) })
 	return m
+}
+
+// Descriptors counts the open descriptors, except for one of each directory of state. The monitor
+// keeps those open from their first use, which may be at any outage.
+func (m *Monitor) Descriptors() int {
+	dir := fmt.Sprintf("/proc/%d/fd", m.PID())
+	entries, err := os.ReadDir(dir)
+	must(m.t, err)
+	kept := map[string]bool{}
+	for _, entry := range entries {
+		path, _ := os.Readlink(filepath.Join(dir, entry.Name())) // it may have been closed since
+		if filepath.Dir(path) == m.stateDir {
+			if info, err := os.Stat(path); err == nil && info.IsDir() {
+				kept[path] = true
+			}
+		}
+	}
+	return len(entries) - len(kept)
 }
 
 // Command prepares any subcommand of csi-medic, with this node's --kubelet-dir

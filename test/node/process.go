@@ -82,13 +82,8 @@ func (p *process) Wait() int {
 }
 
 // Threads counts the process's threads.
-func (p *process) Threads() int { return p.count("task") }
-
-// Descriptors counts the process's open descriptors.
-func (p *process) Descriptors() int { return p.count("fd") }
-
-func (p *process) count(dir string) int {
-	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/%s", p.PID(), dir))
+func (p *process) Threads() int {
+	entries, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", p.PID()))
 	must(p.t, err)
 	return len(entries)
 }
