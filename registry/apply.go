@@ -43,7 +43,6 @@ func (inv *inventory) apply(in reading) (unnoticed bool) {
 		inv.owners.note(path, top.Device, owner, mounted)
 		concerned = append(concerned, inv.concernedBy(path)...)
 	}
-	inv.table = tableFacts{inv.table.generation + 1, inv.owners.current(), in.unidentified}
 
 	// Staging paths first.
 	slices.SortFunc(concerned, func(a, b *record) int {
@@ -51,7 +50,11 @@ func (inv *inventory) apply(in reading) (unnoticed bool) {
 	})
 	for _, r := range slices.Compact(concerned) {
 		inv.update(r, inv.hostOf(r, in))
+		for _, bind := range r.SubPaths {
+			inv.owners.note(bind.Path, bind.Device, r.Volume, true)
+		}
 	}
+	inv.table = tableFacts{inv.table.generation + 1, inv.owners.current(), in.unidentified}
 	return len(inv.volatile) > 0
 }
 

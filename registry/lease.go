@@ -105,7 +105,7 @@ func (l *Lease) Refresh(ctx context.Context, report Report) (volume.Volume, erro
 	memory := v.checker.memoryOf(l.tracked)
 	memory.superseded = slices.Clone(report.Superseded)
 	memory.outages.Repaired(report.Action, 0, 0)
-	// No container starts on a dead mount. One that started just before is found once there is a new mount to give it.
+	// No container starts on a dead mount. One that started just before must be read while the path still has that mount.
 	last, _ := v.Get(l.tracked.id)
 	l.refreshed = false
 	if err := v.catchUp(ctx, report.Action != "" || last.Reason != event.Disconnected); err != nil {

@@ -123,7 +123,7 @@ func (o *observer) observeOnce(ctx context.Context, vol *tracked, memory *checkM
 		} else if targets := s.targets[p.Pod]; targets != nil {
 			in := attribution.Pod{Targets: targets, Owners: s.table.owners, Containers: pod.containers, OutOfReach: pod.OutOfReach != ""}
 			p.Copies = in.Copies(slices.IndexFunc(targets, func(t attribution.Target) bool { return t.Resolved == p.Resolved }))
-			p.Seen = in.DropLookAlikes(p.Seen)
+			p.Seen, p.ContainersRead = in.DropLookAlikes(p.Seen), in.ContainersRead(p.ContainersRead)
 		}
 		if !p.Mounted || p.State == observed.Unpublishing {
 			o.confirmMissing(p, s.live[p])

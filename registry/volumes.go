@@ -142,14 +142,16 @@ func (v *Volumes) containersFound(changed []string, _ error) {
 	}
 }
 
-// catchUp is for the holder of a lease. It reads the mount table if that has changed, and the processes if asked to.
-func (v *Volumes) catchUp(ctx context.Context, processes bool) error {
+// catchUp is for the holder of a lease. It reads the mount table if that has changed, and the new processes or, if asked to, all.
+func (v *Volumes) catchUp(ctx context.Context, allProcesses bool) error {
 	asked := time.Now()
-	if processes || v.scanner.stamp.Changed() {
+	if allProcesses || v.scanner.stamp.Changed() {
 		v.cohort.gather(ctx, time.Duration(v.scanner.cost.Load()))
 	}
-	if processes {
+	if allProcesses {
 		v.containersFound(v.pods.RefreshSince(asked))
+	} else {
+		v.containersFound(v.pods.Glance())
 	}
 	return cmp.Or(context.Cause(ctx), v.scanner.refreshSince(asked))
 }

@@ -84,3 +84,64 @@ func TestDeadLookAlikeIsNotTakenForTheVolume(t *testing.T) {
 		})
 	}
 }
+
+func TestContainerFirstSeenAfterTheRemountIsRepairedBesideALookAlike(t *testing.T) {
+	for _, kind := range []string{"another driver's", "a hostPath"} {
+		t.Run(kind, func(t *testing.T) {
+			b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-only", "--poll-interval=20ms")
+			ours := named(b.driver, "ours")
+			theirs := named(b.StartDriver(driver.Config{Name: "other.example", Mode: driver.Direct}), "theirs")
+			pod, hostPath := b.NewPod(ours), b.HostPath()
+			owner, source := pod, node.Mount{Volume: theirs, Path: "/theirs"}
+			if kind == "a hostPath" {
+				owner, source = b.NewPod(), node.Mount{HostPath: hostPath, Path: "/theirs"}
+			}
+			owner.Publish(theirs, node.Claim{})
+			if kind == "a hostPath" {
+				require.NoError(t, unix.Mount(owner.Target(theirs), hostPath, "", unix.MS_BIND, ""))
+			}
+			b.awaitTicks(3)
+
+			b.monitor.Signal(unix.SIGSTOP)
+			c := pod.Start(node.Mount{Volume: ours, Path: "/ours"}, source)
+			ours.KillDaemon()
+			require.NoError(t, unix.Unmount(pod.Target(ours), unix.MNT_DETACH))
+			b.monitor.Signal(unix.SIGCONT)
+
+			assert.Equal(t, 1, node.Await[event.VolumeRecovered](b.monitor, ours.Match).Containers)
+			reads(t, c, "/ours/name", "ours")
+			reads(t, c, "/theirs/name", "theirs")
+		})
+	}
+}
+
+func TestContainerFirstSeenAfterTheRemountIsRepairedWhileKubeletHoldsTheOldMount(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-only", "--poll-interval=20ms")
+	v := b.volume()
+	pod := b.NewPod(v)
+	pod.Start(node.Mount{Volume: v, Path: "/sub", SubPath: "dir"})
+	b.awaitTicks(3)
+	require.NoError(t, os.RemoveAll(v.Backing+"/dir")) // so that kubelet's bind cannot be replaced
+
+	b.monitor.Signal(unix.SIGSTOP)
+	c := pod.Start(node.Mount{Volume: v, Path: "/data"})
+	v.KillDaemon()
+	require.NoError(t, unix.Unmount(pod.Target(v), unix.MNT_DETACH))
+	b.monitor.Signal(unix.SIGCONT)
+
+	eventuallyReads(t, c, "/data/file", "root")
+}
+
+// Some drivers keep a mount of their own, which stays when the daemon dies.
+func TestContainerThatStartedJustBeforeTheDeathIsRepairedWhileTheNodeHoldsTheOldMount(t *testing.T) {
+	b := newBed(t, driver.Config{Mode: driver.Direct})
+	for range 5 {
+		v := b.volume()
+		pod := b.NewPod(v)
+		require.NoError(t, unix.Mount(pod.Target(v), b.HostPath(), "", unix.MS_BIND, ""))
+		c := pod.Start(node.Mount{Volume: v, Path: "/data"})
+		v.KillDaemon()
+		require.Equal(t, 1, node.Await[event.VolumeRecovered](b.monitor, v.Match).Containers)
+		reads(t, c, "/data/file", "root")
+	}
+}

@@ -26,6 +26,12 @@ func ageOf(pid int) time.Duration {
 	return max(sinceBoot()-time.Duration(started)*tick, 0)
 }
 
+// StartedBefore may count a process that started up to a tick later. It is false for one that has ended.
+func StartedBefore(pid int, t time.Time) bool {
+	age := ageOf(pid)
+	return age > 0 && age > time.Since(t)
+}
+
 // FindStartedFor returns a live process that was started at or after the given time, and
 // whose arguments or environment name the path. It returns 0 if there is none.
 //

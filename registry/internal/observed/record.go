@@ -37,11 +37,20 @@ type Host struct {
 	Substitute bool
 	// Former is the volume's mount before Top, which containers may still hold.
 	Former mount.Entry
+	// Left tells of the last time that the volume's mount was taken away or covered.
+	Left Departure
 	// SubPaths are the binds that kubelet keeps of a target path.
 	SubPaths  []mount.Stack
 	Submounts []Submount
 	// Link is set if the path is a symbolic link. Top is then the mount that it leads into.
 	Link Link
+}
+
+// Departure says when the table first showed that a filesystem had left a path.
+// Its device number goes to another filesystem as soon as nothing holds it.
+type Departure struct {
+	Device uint64
+	At     time.Time
 }
 
 // Link says in whose mount namespace a link was followed.
@@ -72,6 +81,9 @@ type History struct {
 	Replaced bool
 	// Epoch counts the times that this has happened.
 	Epoch int
+
+	// ContainersRead has the IDs of the pod's containers whose mounts a check has read.
+	ContainersRead []string
 
 	Binds []volume.Bind
 	Names volume.Names
@@ -144,10 +156,13 @@ func (h *History) Known(container, path string) (volume.Bind, bool) {
 	return volume.Bind{}, false
 }
 
-// Update takes in a new reading of the table, in which Former is not set, and reports whether anything is new.
+// Update takes in a new reading of the table, in which Former and Left are not set, and reports whether anything is new.
 func (r *Record) Update(now Host) (changed bool) {
 	if !slices.Equal(r.SubPaths, now.SubPaths) || !slices.Equal(r.Submounts, now.Submounts) {
 		r.SubPaths, r.Submounts, changed = now.SubPaths, now.Submounts, true
+	}
+	if r.Mounted && !r.Substitute && (!now.Mounted || now.Top.Device != r.Top.Device) {
+		r.Left = Departure{Device: r.Top.Device, At: time.Now()}
 	}
 	if !now.Mounted || (r.Mounted && r.Top == now.Top) {
 		changed = changed || r.Mounted != now.Mounted
