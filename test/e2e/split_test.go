@@ -116,6 +116,7 @@ func TestPodBoundToANewMountThatWasGivenUpIsMoved(t *testing.T) {
 // restage puts a second daemon at the staging path while no monitor runs, and leaves the target paths on the first.
 func (b *bed) restage(v *node.Volume) {
 	b.t.Helper()
+	b.awaitCheckpoint() // only that shows the next monitor that this driver binds what it stages
 	b.monitor.Stop()
 	require.NoError(b.t, unix.Unmount(v.StagingPath, unix.MNT_DETACH))
 	var stage csi.NodeStageVolumeRequest
