@@ -50,69 +50,78 @@ func TestCrashDoesNotHandAPathToThePodsOtherVolume(t *testing.T) {
 	}
 }
 
-func TestDeadLookAlikeIsNotTakenForTheVolume(t *testing.T) {
-	for _, kind := range []string{"another driver's", "a hostPath"} {
-		t.Run(kind, func(t *testing.T) {
-			b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-interval=20ms")
-			ours := named(b.driver, "ours")
-			theirs := named(b.StartDriver(driver.Config{Name: "other.example", Mode: driver.Direct}), "theirs")
-			pod, hostPath := b.NewPod(ours), b.HostPath()
-			owner, source := pod, node.Mount{Volume: theirs, Path: "/theirs"}
-			if kind == "a hostPath" {
-				owner, source = b.NewPod(), node.Mount{HostPath: hostPath, Path: "/theirs"}
-			}
-			owner.Publish(theirs, node.Claim{})
-			bind := func() {
-				if kind == "a hostPath" {
-					require.NoError(t, unix.Mount(owner.Target(theirs), hostPath, "", unix.MS_BIND, ""))
-				}
-			}
-			bind()
-			c := pod.Start(node.Mount{Volume: ours, Path: "/ours"}, source)
-			before := c.Mounts()
+// lookAlikes is a pod that has our volume, and one of the same type and source that the monitor does not watch.
+type lookAlikes struct {
+	*bed
+	ours, theirs *node.Volume
+	// owner is the pod that theirs is published for, which is pod itself unless there is a hostPath.
+	pod, owner *node.Pod
+	hostPath   string
+}
 
-			// Someone repairs it on the host, or for now only detaches it.
-			theirs.KillDaemon()
-			require.NoError(t, unix.Unmount(owner.Target(theirs), unix.MNT_DETACH))
-			if kind == "a hostPath" {
-				owner.Publish(theirs, node.Claim{})
-				bind()
+func forEachLookAlike(t *testing.T, test func(*testing.T, lookAlikes), flags ...string) {
+	for name, byHostPath := range map[string]bool{"another driver's": false, "a hostPath": true} {
+		t.Run(name, func(t *testing.T) {
+			b := lookAlikes{bed: newBed(t, driver.Config{Mode: driver.Direct}, flags...)}
+			b.ours = named(b.driver, "ours")
+			b.theirs = named(b.StartDriver(driver.Config{Name: "other.example", Mode: driver.Direct}), "theirs")
+			b.pod = b.NewPod(b.ours)
+			b.owner = b.pod
+			if byHostPath {
+				b.owner, b.hostPath = b.NewPod(), b.HostPath()
 			}
-			b.awaitTicks(5)
-			assert.Equal(t, before, c.Mounts())
-			assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
+			b.publishTheirs()
+			test(t, b)
 		})
 	}
 }
 
-func TestContainerFirstSeenAfterTheRemountIsRepairedBesideALookAlike(t *testing.T) {
-	for _, kind := range []string{"another driver's", "a hostPath"} {
-		t.Run(kind, func(t *testing.T) {
-			b := newBed(t, driver.Config{Mode: driver.Direct}, "--poll-only", "--poll-interval=20ms")
-			ours := named(b.driver, "ours")
-			theirs := named(b.StartDriver(driver.Config{Name: "other.example", Mode: driver.Direct}), "theirs")
-			pod, hostPath := b.NewPod(ours), b.HostPath()
-			owner, source := pod, node.Mount{Volume: theirs, Path: "/theirs"}
-			if kind == "a hostPath" {
-				owner, source = b.NewPod(), node.Mount{HostPath: hostPath, Path: "/theirs"}
-			}
-			owner.Publish(theirs, node.Claim{})
-			if kind == "a hostPath" {
-				require.NoError(t, unix.Mount(owner.Target(theirs), hostPath, "", unix.MS_BIND, ""))
-			}
-			b.awaitTicks(3)
-
-			b.monitor.Signal(unix.SIGSTOP)
-			c := pod.Start(node.Mount{Volume: ours, Path: "/ours"}, source)
-			ours.KillDaemon()
-			require.NoError(t, unix.Unmount(pod.Target(ours), unix.MNT_DETACH))
-			b.monitor.Signal(unix.SIGCONT)
-
-			assert.Equal(t, 1, node.Await[event.VolumeRecovered](b.monitor, ours.Match).Containers)
-			reads(t, c, "/ours/name", "ours")
-			reads(t, c, "/theirs/name", "theirs")
-		})
+func (b lookAlikes) publishTheirs() {
+	b.owner.Publish(b.theirs, node.Claim{})
+	if b.hostPath != "" {
+		require.NoError(b.t, unix.Mount(b.owner.Target(b.theirs), b.hostPath, "", unix.MS_BIND, ""))
 	}
+}
+
+func (b lookAlikes) startContainer() *node.Container {
+	theirs := node.Mount{Volume: b.theirs, Path: "/theirs"}
+	if b.hostPath != "" {
+		theirs = node.Mount{HostPath: b.hostPath, Path: "/theirs"}
+	}
+	return b.pod.Start(node.Mount{Volume: b.ours, Path: "/ours"}, theirs)
+}
+
+func TestDeadLookAlikeIsNotTakenForTheVolume(t *testing.T) {
+	forEachLookAlike(t, func(t *testing.T, b lookAlikes) {
+		c := b.startContainer()
+		before := c.Mounts()
+
+		// Someone repairs it on the host, or for now only detaches it.
+		b.theirs.KillDaemon()
+		require.NoError(t, unix.Unmount(b.owner.Target(b.theirs), unix.MNT_DETACH))
+		if b.hostPath != "" {
+			b.publishTheirs()
+		}
+		b.awaitTicks(5)
+		assert.Equal(t, before, c.Mounts())
+		assert.Empty(t, node.All[event.VolumeUnhealthy](b.monitor))
+	}, "--poll-interval=20ms")
+}
+
+func TestContainerFirstSeenAfterTheRemountIsRepairedBesideALookAlike(t *testing.T) {
+	forEachLookAlike(t, func(t *testing.T, b lookAlikes) {
+		b.awaitTicks(3)
+
+		b.monitor.Signal(unix.SIGSTOP)
+		c := b.startContainer()
+		b.ours.KillDaemon()
+		require.NoError(t, unix.Unmount(b.pod.Target(b.ours), unix.MNT_DETACH))
+		b.monitor.Signal(unix.SIGCONT)
+
+		assert.Equal(t, 1, node.Await[event.VolumeRecovered](b.monitor, b.ours.Match).Containers)
+		reads(t, c, "/ours/name", "ours")
+		reads(t, c, "/theirs/name", "theirs")
+	}, "--poll-only", "--poll-interval=20ms")
 }
 
 func TestContainerFirstSeenAfterTheRemountIsRepairedWhileKubeletHoldsTheOldMount(t *testing.T) {
